@@ -1,0 +1,115 @@
+//! How far a patch moves the next-token distribution.
+
+use crate::engine::simd::{self, vectorized};
+
+/// How many of the most changed tokens are kept.
+const TOP_TOKENS: usize = 5;
+
+/// An unpatched next-token distribution.
+pub struct Baseline {
+    logits: Vec<f32>,
+    log_p: Vec<f32>,
+    pub p: Vec<f32>,
+    /// `Σ p` as rounded, so that no change gives a KL of exactly 0.
+    mass: f64,
+}
+
+pub struct Divergence {
+    /// `KL(base ‖ patched)`.
+    pub kl: f64,
+    /// The mean squared change of the raw logits.
+    pub mse: f64,
+}
+
+impl Baseline {
+    pub fn new(logits: &[f32]) -> Self {
+        vectorized(
+            #[inline(always)]
+            || {
+                let highest = simd::max(logits, logits, |x, _| x);
+                let log_total = simd::sum(logits, logits, |x, _| simd::exp(x - highest).into()).ln() as f32;
+                let (mut log_p, mut p) = (logits.to_vec(), logits.to_vec());
+                for (log_p, p) in log_p.iter_mut().zip(&mut p) {
+                    *log_p = *log_p - highest - log_total;
+                    *p = simd::exp(*log_p);
+                }
+                Self { mass: simd::sum(&p, &p, |p, _| p.into()), logits: logits.to_vec(), log_p, p }
+            },
+        )
+    }
+
+    /// With δ the change of the logits, `KL = log Σ p · exp(δ - E_p[δ])`. Centring δ first keeps
+    /// small divergences exact when all logits move together. `patched_p` receives the patched
+    /// distribution.
+    pub fn compare(&self, patched: &[f32], patched_p: &mut [f32]) -> Divergence {
+        vectorized(
+            #[inline(always)]
+            || {
+                let work = patched_p;
+                for ((change, patched), base) in work.iter_mut().zip(patched).zip(&self.logits) {
+                    *change = patched - base;
+                }
+                let mse = simd::sum(work, work, |change, _| (change * change).into()) / patched.len() as f64;
+                let drift = simd::sum(work, &self.p, |change, p| f64::from(change) * f64::from(p)) / self.mass;
+                let centre = drift as f32;
+                let excess = simd::max(work, &self.log_p, |change, log_p| log_p + (change - centre)).max(0.0);
+                for (value, log_p) in work.iter_mut().zip(&self.log_p) {
+                    *value = simd::exp(log_p + (*value - centre - excess));
+                }
+                let total = simd::sum(work, work, |value, _| value.into());
+                let scale = total.recip() as f32;
+                // The floor keeps products out of the slow subnormal range.
+                work.iter_mut().for_each(|value| *value = value.max(1e-30) * scale);
+                let kl = (total / self.mass).ln() + f64::from(excess) + f64::from(centre) - drift;
+                Divergence { kl: if kl < 0.0 { 0.0 } else { kl }, mse }
+            },
+        )
+    }
+
+    /// The tokens whose probability differs most in `patched_p`, most changed first.
+    pub fn most_changed(&self, patched_p: &[f32]) -> Vec<usize> {
+        let mut top: Vec<(f32, usize)> = Vec::new();
+        let mut least = 1e-7;
+        for (token, (base, patched)) in self.p.iter().zip(patched_p).enumerate() {
+            let change = (patched - base).abs();
+            if change > least {
+                top.insert(top.partition_point(|&(other, _)| other >= change), (change, token));
+                top.truncate(TOP_TOKENS);
+                least = top.get(TOP_TOKENS - 1).map_or(least, |&(change, _)| change);
+            }
+        }
+        top.into_iter().map(|(_, token)| token).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plain_kl(base: &[f32], patched: &[f32]) -> f64 {
+        let log_softmax = |logits: &[f32]| {
+            let total = logits.iter().map(|&x| f64::from(x).exp()).sum::<f64>().ln();
+            logits.iter().map(|&x| f64::from(x) - total).collect::<Vec<_>>()
+        };
+        log_softmax(base).iter().zip(log_softmax(patched)).map(|(p, q)| p.exp() * (p - q)).sum()
+    }
+
+    #[test]
+    fn kl_agrees_with_the_plain_formula_from_tiny_to_huge_changes() {
+        let base: Vec<f32> = (0..1001).map(|i| (i as f32 * 0.7).sin() * 9.0 - 100.0).collect();
+        for size in [0.0, 1e-2, 1.0, 200.0] {
+            let patched: Vec<f32> =
+                base.iter().enumerate().map(|(i, x)| x + 32.0 + size * (i as f32 * 1.3).cos()).collect();
+            let (ours, expected) =
+                (Baseline::new(&base).compare(&patched, &mut vec![0.0; 1001]), plain_kl(&base, &patched));
+            assert!((ours.kl - expected).abs() <= 1e-7 + 1e-5 * expected, "{size}: {} against {expected}", ours.kl);
+        }
+    }
+
+    #[test]
+    fn the_most_changed_tokens_come_first() {
+        let (baseline, mut p) = (Baseline::new(&[0.0, 0.0, 1.0]), [0.0; 3]);
+        assert_eq!(baseline.compare(&[3.0, 0.0, 1.0], &mut p).mse, 3.0);
+        assert_eq!(baseline.most_changed(&p), [0, 2, 1]);
+    }
+}

@@ -1,0 +1,10 @@
+//! The mathematics. Nothing here knows of HTTP, SQL or async.
+
+pub mod algebra;
+pub mod attribution;
+pub mod bundle;
+pub mod invariant;
+pub mod statistics;
+
+/// Raised whenever a change of method can change a result.
+pub const METHOD_VERSION: u32 = 1;

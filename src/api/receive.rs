@@ -1,0 +1,207 @@
+//! Reads request bodies: small ones whole, and checkpoints as a stream into the blob store.
+
+use std::{io::Read, time::Duration};
+
+use axum::{
+    body::{Body, Bytes},
+    extract::{FromRequest, Multipart, Request, multipart::MultipartError},
+    http::{HeaderMap, header},
+};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use tokio::runtime::Handle;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use uuid::Uuid;
+
+use super::App;
+use crate::{
+    checkpoint::archive::{Packing, SNIFF_BYTES, unpack},
+    datasets::{self, NamedFile},
+    domain::{Code, Error, Result, ensure, fail},
+    library::upload::Intake,
+    store::{Project, UploadRow},
+};
+
+pub const MAX_JSON_BYTES: usize = 8 << 20;
+const MAX_FIELD_BYTES: u64 = 4096;
+const MAX_PARTS: usize = 10_000;
+
+/// How long a client may send nothing in the middle of a body.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+type Chunks = BoxStream<'static, Result<Bytes>>;
+
+pub enum Received {
+    Json(Vec<u8>),
+    Checkpoint(Checkpoint),
+}
+
+/// A checkpoint that has not been read yet.
+pub enum Checkpoint {
+    Form(Box<Multipart>),
+    Archive(Packing, Chunks),
+}
+
+/// The body's chunks, failing once it is over `limit`, stalls, or the server stops.
+fn chunks(app: &App, headers: &HeaderMap, body: Body, limit: u64) -> Result<Chunks> {
+    let too_large = move || Code::TooLarge.because(format!("the body is over the limit of {} MiB", limit >> 20));
+    let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if declared.is_some_and(|length| length > limit) {
+        return Err(too_large());
+    }
+    let start = (body.into_data_stream(), app.stopping.clone(), 0);
+    let chunks = futures::stream::try_unfold(start, move |(mut body, stopping, total)| async move {
+        match stopping.run_until_cancelled(tokio::time::timeout(PATIENCE, body.try_next())).await {
+            None => fail!(Unavailable, "the server is stopping; send the request again when it is back"),
+            Some(Err(_)) => fail!(BadUpload, "nothing arrived for {} s; send the request again", PATIENCE.as_secs()),
+            Some(Ok(Err(error))) => fail!(BadUpload, "the body was cut short ({error}); send it again"),
+            Some(Ok(Ok(None))) => Ok(None),
+            Some(Ok(Ok(Some(chunk)))) => {
+                let total = total + chunk.len() as u64;
+                if total > limit { Err(too_large()) } else { Ok(Some((chunk, (body, stopping, total)))) }
+            }
+        }
+    });
+    Ok(chunks.fuse().boxed())
+}
+
+async fn collect(mut chunks: Chunks, mut bytes: Vec<u8>, limit: usize) -> Result<Vec<u8>> {
+    while let Some(chunk) = chunks.try_next().await? {
+        bytes.extend(chunk);
+        ensure!(
+            bytes.len() <= limit,
+            TooLarge,
+            "the body is over the limit of {} MiB (a checkpoint goes as a multipart form, tar or zip)",
+            limit >> 20
+        );
+    }
+    Ok(bytes)
+}
+
+fn is_form(headers: &HeaderMap) -> bool {
+    headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"multipart/form-data"))
+}
+
+async fn form(parts: axum::http::request::Parts, chunks: Chunks) -> Result<Multipart> {
+    let form = Multipart::from_request(Request::from_parts(parts, Body::from_stream(chunks)), &()).await;
+    form.map_err(|rejection| Code::BadUpload.because(rejection.body_text()))
+}
+
+impl From<MultipartError> for Error {
+    fn from(error: MultipartError) -> Self {
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let ours = causes.find_map(|cause| cause.downcast_ref::<Self>()).cloned();
+        ours.unwrap_or_else(|| {
+            Code::BadUpload
+                .because(format!("the form is damaged or was cut short ({}); send it again", error.body_text()))
+        })
+    }
+}
+
+pub async fn json(app: &App, request: Request) -> Result<Vec<u8>> {
+    let (parts, body) = request.into_parts();
+    collect(chunks(app, &parts.headers, body, MAX_JSON_BYTES as u64)?, Vec::new(), MAX_JSON_BYTES).await
+}
+
+/// Tells JSON from a checkpoint by its first bytes.
+pub async fn json_or_checkpoint(app: &App, request: Request) -> Result<Received> {
+    let (parts, body) = request.into_parts();
+    let mut chunks = chunks(app, &parts.headers, body, app.max_upload_bytes)?;
+    if is_form(&parts.headers) {
+        return Ok(Received::Checkpoint(Checkpoint::Form(form(parts, chunks).await?.into())));
+    }
+    let mut start = Vec::new();
+    while start.len() < SNIFF_BYTES
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        start.extend(chunk);
+    }
+    Ok(match Packing::sniff(&start)? {
+        Some(packing) => Received::Checkpoint(Checkpoint::Archive(
+            packing,
+            futures::stream::iter([Ok(start.into())]).chain(chunks).boxed(),
+        )),
+        None => Received::Json(collect(chunks, start, MAX_JSON_BYTES).await?),
+    })
+}
+
+/// A set's files and the form's other fields: each `file` part of a form, or else the body itself.
+pub async fn files(app: &App, request: Request) -> Result<(Vec<NamedFile>, Vec<(String, String)>)> {
+    let (parts, body) = request.into_parts();
+    let chunks = chunks(app, &parts.headers, body, datasets::MAX_BYTES as u64)?;
+    if !is_form(&parts.headers) {
+        return Ok((
+            vec![NamedFile { name: String::new(), bytes: collect(chunks, Vec::new(), datasets::MAX_BYTES).await? }],
+            Vec::new(),
+        ));
+    }
+    let (mut form, mut files, mut fields) = (form(parts, chunks).await?, Vec::new(), Vec::new());
+    while let Some(part) = form.next_field().await? {
+        ensure!(files.len() + fields.len() < MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} parts");
+        match (part.file_name().map(String::from), part.name().unwrap_or("").to_owned()) {
+            (Some(name), _) => files.push(NamedFile { name, bytes: part.bytes().await?.into() }),
+            (None, field) => fields.push((field, part.text().await?)),
+        }
+    }
+    Ok((files, fields))
+}
+
+impl Checkpoint {
+    /// Stores the files as the upload `id`, and gives the form's other fields.
+    pub async fn store(self, app: &App, project: Project, id: Uuid) -> Result<(UploadRow, Vec<(String, String)>)> {
+        let (runtime, scratch, limit) = (Handle::current(), app.scratch.clone(), app.max_upload_bytes);
+        let take_in = move || {
+            let (mut intake, mut fields) = (Intake::new(project, id, limit, runtime.clone()), Vec::new());
+            match self {
+                Self::Archive(packing, chunks) => {
+                    unpack(packing, reader(chunks), &scratch, |name, file| intake.add(name, file))?
+                }
+                Self::Form(mut form) => {
+                    while let Some(part) = runtime.block_on(form.next_field())? {
+                        let (field, name) = (part.name().unwrap_or("").to_owned(), part.file_name().map(String::from));
+                        let mut content = reader(part.err_into());
+                        match name {
+                            Some(name) => add_part(&mut intake, &name, &mut content, &scratch)?,
+                            None => fields.push(text_field(field, content)?),
+                        }
+                        ensure!(fields.len() <= MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} fields");
+                    }
+                }
+            }
+            Ok((intake.finish()?, fields))
+        };
+        tokio::task::spawn_blocking(take_in).await.map_err(Error::internal)?
+    }
+}
+
+fn reader(chunks: impl futures::Stream<Item = Result<Bytes>> + Unpin) -> impl Read {
+    SyncIoBridge::new(StreamReader::new(chunks.map_err(std::io::Error::other)))
+}
+
+/// A part named like an archive is unpacked, so that `-F file=@model.tar` does what it seems to.
+fn add_part(intake: &mut Intake, name: &str, content: &mut impl Read, scratch: &std::path::Path) -> Result<()> {
+    if ![".tar", ".tar.gz", ".tgz", ".tar.zst", ".zip"].iter().any(|ending| name.to_lowercase().ends_with(ending)) {
+        return intake.add(name, content);
+    }
+    let mut start = Vec::new();
+    content.take(SNIFF_BYTES as u64).read_to_end(&mut start)?;
+    let Some(packing) = Packing::sniff(&start)? else {
+        fail!(BadUpload, "{name:?} is not the archive that its name says")
+    };
+    unpack(packing, start.as_slice().chain(content), scratch, |name, file| intake.add(name, file))
+}
+
+fn text_field(field: String, content: impl Read) -> Result<(String, String)> {
+    ensure!(field != "file", BadUpload, "a `file` part has no file name; with curl, write -F file=@PATH");
+    let mut value = Vec::new();
+    content.take(MAX_FIELD_BYTES + 1).read_to_end(&mut value)?;
+    ensure!(
+        value.len() as u64 <= MAX_FIELD_BYTES,
+        TooLarge,
+        "the form field {field:?} is over {MAX_FIELD_BYTES} bytes"
+    );
+    let value = String::from_utf8(value)
+        .map_err(|_| Code::InvalidRequest.because(format!("the form field {field:?} is not UTF-8 text")))?;
+    Ok((field, value))
+}

@@ -1,0 +1,83 @@
+//! Models on the server's disk, read in place and only under the model roots.
+
+use std::{
+    collections::BTreeSet,
+    path::{Component, Path, PathBuf},
+};
+
+use super::{ModelFiles, select};
+use crate::domain::{Code, Error, Result, ensure, fail};
+
+/// The folders that `file:` models may be read from.
+#[derive(Clone, Debug, Default)]
+pub struct Roots {
+    /// Each root as it was given and with its links resolved.
+    roots: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Roots {
+    pub fn new(folders: &[PathBuf]) -> Result<Self> {
+        let resolve = |folder: &PathBuf| {
+            let unusable = |error| {
+                Code::InvalidSettings.because(format!("the model root {} cannot be used: {error}", folder.display()))
+            };
+            Ok((std::path::absolute(folder).map_err(unusable)?, folder.canonicalize().map_err(unusable)?))
+        };
+        Ok(Self { roots: folders.iter().map(resolve).collect::<Result<_>>()? })
+    }
+
+    fn hold(&self, real: &Path) -> bool {
+        self.roots.iter().any(|(_, root)| real.starts_with(root))
+    }
+
+    fn outside(path: &Path) -> Error {
+        Code::PathNotAllowed.because(format!(
+            "{} is outside the model roots; upload the model, or start the server with --model-root",
+            path.display()
+        ))
+    }
+
+    /// The real folder that a `file:` path means. A relative path is tried under each root.
+    pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        let mut found = self.roots.iter().filter_map(|(_, root)| root.join(path).canonicalize().ok());
+        if let Some(real) = found.find(|real| self.hold(real)) {
+            ensure!(
+                real.is_dir(),
+                MissingFile,
+                "{} is a file; name the folder that holds config.json and the weights",
+                path.display()
+            );
+            return Ok(real);
+        }
+        // What exists outside the roots is none of the caller's business, so only a path whose
+        // nearest real ancestor is inside them is called missing.
+        let inside = self.roots.iter().any(|(given, root)| {
+            let full = root.join(path);
+            let ancestor = full.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+            (full.starts_with(given) || full.starts_with(root)) && ancestor.is_some_and(|real| self.hold(&real))
+        });
+        if inside && !path.components().any(|part| part == Component::ParentDir) {
+            fail!(ModelNotFound, "there is no folder {}", path.display());
+        }
+        Err(Self::outside(path))
+    }
+
+    pub fn open(&self, path: &Path) -> Result<ModelFiles> {
+        let folder = self.resolve(path)?;
+        select(&list(&folder)?, |name| {
+            let link = folder.join(name);
+            let real = link
+                .canonicalize()
+                .map_err(|error| Code::MissingFile.because(format!("{name} cannot be read: {error}")))?;
+            if self.hold(&real) { Ok(real) } else { Err(Self::outside(&link).about(format!("{name} is a link"))) }
+        })
+    }
+}
+
+/// The names in a folder.
+pub fn list(folder: &Path) -> Result<BTreeSet<String>> {
+    let unreadable = |error| Code::ModelNotFound.because(format!("{} cannot be listed: {error}", folder.display()));
+    let names =
+        folder.read_dir().map_err(unreadable)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(names.filter(|name| !name.contains(char::is_control)).collect())
+}

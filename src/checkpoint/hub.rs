@@ -1,0 +1,238 @@
+//! Models on the Hugging Face Hub, downloaded into the cache that other Hub tools share.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures::TryStreamExt;
+use hf_hub::{
+    HFClient, HFError,
+    progress::{DownloadEvent, ProgressEvent, ProgressHandler},
+    repository::RepoTreeEntry,
+};
+use tokio::runtime::Handle;
+
+use super::{ModelFiles, folder, select, worth_keeping};
+use crate::domain::{Code, Error, HubRepo, Progress, Result, ensure, fail};
+
+/// How long the Hub may send nothing before it counts as unreachable.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Where the Hub is. What is left unset comes from the `HF_*` environment variables.
+#[derive(Clone, Debug, Default)]
+pub struct HubSettings {
+    pub offline: bool,
+    pub endpoint: Option<String>,
+    pub cache: Option<PathBuf>,
+}
+
+/// Its methods block, so they are for the threads that run jobs.
+pub struct Hub {
+    settings: HubSettings,
+    client: OnceLock<Result<HFClient>>,
+    runtime: Handle,
+}
+
+#[derive(Default)]
+struct Received(AtomicU64);
+
+impl ProgressHandler for Received {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let bytes = match event {
+            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
+                files.iter().map(|file| file.bytes_completed).sum()
+            }
+            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => *bytes_completed,
+            _ => return,
+        };
+        self.0.fetch_max(bytes, Relaxed);
+    }
+}
+
+fn is_commit(revision: &str) -> bool {
+    revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl Hub {
+    pub fn new(settings: HubSettings, runtime: Handle) -> Self {
+        Self { settings, client: OnceLock::new(), runtime }
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.settings.cache.clone().unwrap_or_else(hf_hub::resolve_cache_dir)
+    }
+
+    fn repo_cache(&self, repo: &HubRepo) -> PathBuf {
+        self.cache().join(format!("models--{}--{}", repo.owner, repo.name))
+    }
+
+    fn client(&self) -> Result<&HFClient> {
+        let build = || {
+            let mut builder = HFClient::builder().cache_dir(self.cache());
+            if let Some(endpoint) = &self.settings.endpoint {
+                builder = builder.endpoint(endpoint);
+            }
+            builder
+                .build()
+                .map_err(|error| Code::InvalidSettings.because(format!("the Hub client cannot start: {error}")))
+        };
+        self.client.get_or_init(build).as_ref().map_err(Clone::clone)
+    }
+
+    /// Waits for a Hub call, reporting progress so that the job can be cancelled meanwhile.
+    fn wait<T>(
+        &self,
+        repo: &HubRepo,
+        call: impl Future<Output = Result<T, HFError>>,
+        report: impl Fn() -> Result<u64>,
+    ) -> Result<T> {
+        self.runtime.block_on(async {
+            let mut call = std::pin::pin!(call);
+            let (mut received, mut heard) = (0, tokio::time::Instant::now());
+            loop {
+                if let Ok(answer) = tokio::time::timeout(Duration::from_millis(100), &mut call).await {
+                    return answer.map_err(|error| explain(repo, error));
+                }
+                let now = report()?;
+                if now > received {
+                    (received, heard) = (now, tokio::time::Instant::now());
+                }
+                ensure!(
+                    heard.elapsed() < PATIENCE,
+                    HubUnavailable,
+                    "the Hub sent nothing for {} s; try again later",
+                    PATIENCE.as_secs()
+                );
+            }
+        })
+    }
+
+    /// The commit that a branch or tag stands at. Without the Hub, where it last stood.
+    pub fn pin(&self, repo: &HubRepo, revision: Option<&str>, progress: &Progress) -> Result<String> {
+        let revision = revision.unwrap_or("main");
+        if is_commit(revision) {
+            return Ok(revision.into());
+        }
+        let note = self.repo_cache(repo).join("refs").join(revision);
+        let cached = std::fs::read_to_string(&note)
+            .ok()
+            .map(|commit| commit.trim().to_owned())
+            .filter(|commit| is_commit(commit));
+        if self.settings.offline {
+            return cached.ok_or_else(|| not_cached(repo));
+        }
+        let model = self.client()?.model(&repo.owner, &repo.name);
+        match self.wait(repo, model.info().revision(revision).send(), || progress.check().map(|()| 0)) {
+            Ok(info) => {
+                let Some(commit) = info.sha.filter(|commit| is_commit(commit)) else {
+                    fail!(HubUnavailable, "the Hub named no commit for {repo}")
+                };
+                if cached.as_ref() != Some(&commit) {
+                    note.parent().map(std::fs::create_dir_all).transpose()?;
+                    std::fs::write(&note, &commit)?;
+                }
+                Ok(commit)
+            }
+            Err(error) if error.code == Code::HubUnavailable => cached.ok_or(error),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The model's files at a commit, downloading those that the cache lacks.
+    pub fn open(&self, repo: &HubRepo, commit: &str, progress: &Progress) -> Result<ModelFiles> {
+        if self.settings.offline {
+            return self.open_cached(repo, commit);
+        }
+        let model = self.client()?.model(&repo.owner, &repo.name);
+        let list = async { model.list_tree().revision(commit).send()?.try_collect::<Vec<_>>().await };
+        let entries = match self.wait(repo, list, || progress.check().map(|()| 0)) {
+            Err(error) if error.code == Code::HubUnavailable => return self.open_cached(repo, commit).or(Err(error)),
+            listed => listed?,
+        };
+        let sizes: BTreeMap<String, u64> = entries
+            .into_iter()
+            .filter_map(|entry| match entry {
+                RepoTreeEntry::File { path, size, .. } if !path.contains('/') && !path.contains(char::is_control) => {
+                    Some((path, size))
+                }
+                _ => None,
+            })
+            .collect();
+        let total: u64 = sizes.iter().filter(|(name, _)| worth_keeping(name)).map(|(_, size)| size).sum();
+        let mut finished = 0;
+        select(&sizes.keys().cloned().collect(), |name| {
+            let (size, received) = (sizes[name], Arc::new(Received::default()));
+            let download = model.download_file().filename(name).revision(commit).progress(received.clone()).send();
+            let path = self.wait(repo, download, || {
+                let bytes = received.0.load(Relaxed);
+                let phase =
+                    format!("downloading {repo}/{name}: {} of {} MB", bytes / 1_000_000, size.div_ceil(1_000_000));
+                progress.named(phase).step((finished + bytes) as usize, total as usize).map(|()| bytes)
+            })?;
+            let stored = path.metadata()?.len();
+            ensure!(
+                stored == size,
+                BadCheckpoint,
+                "{} has {stored} bytes where the Hub has {size}; delete it and try again",
+                path.display()
+            );
+            finished += size;
+            Ok(path)
+        })
+    }
+
+    /// The model's files at a commit, as far as the cache holds them.
+    pub fn open_cached(&self, repo: &HubRepo, commit: &str) -> Result<ModelFiles> {
+        let snapshot = self.repo_cache(repo).join("snapshots").join(commit);
+        let listing = folder::list(&snapshot).map_err(|_| not_cached(repo))?;
+        select(&listing, |name| Ok(snapshot.join(name)))
+    }
+}
+
+fn not_cached(repo: &HubRepo) -> Error {
+    Code::HubUnavailable
+        .because(format!("{repo} is not in the Hub cache and the server is offline; download it first, or upload it"))
+}
+
+fn explain(repo: &HubRepo, error: HFError) -> Error {
+    let missing = || {
+        Code::HubNotFound.because(format!(
+            "the Hub has no model {repo} at that revision; check the spelling, and set HF_TOKEN on the server if it is private"
+        ))
+    };
+    match error {
+        HFError::AuthRequired { context } | HFError::Forbidden { context } => {
+            let said = context.server_message.as_deref().unwrap_or(&context.body);
+            let gated = context.error_code.as_deref() == Some("GatedRepo")
+                || ["gated", "restricted"].iter().any(|word| said.contains(word));
+            if gated {
+                Code::HubGated.because(format!(
+                    "{repo} is gated: request access at https://huggingface.co/{repo}, then set HF_TOKEN on the server to a token of that account"
+                ))
+            } else if context.status == 401 {
+                // The Hub answers so for a repository that does not exist, so as not to reveal private ones.
+                missing()
+            } else {
+                let said: String = said.trim().chars().take(200).collect();
+                Code::HubNotFound.because(format!(
+                    "the Hub refused access to {repo} ({said}); check HF_TOKEN and HF_ENDPOINT on the server"
+                ))
+            }
+        }
+        HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } | HFError::EntryNotFound { .. } => missing(),
+        HFError::Io(error) => error.into(),
+        HFError::RateLimited { .. } => {
+            Code::HubUnavailable.because("the Hub is limiting requests; try again later, or set HF_TOKEN on the server")
+        }
+        // A request's error would show its address, which may be signed.
+        HFError::Request { source, .. } => Code::HubUnavailable
+            .because(format!("the Hub cannot be reached ({}); try again later", source.without_url())),
+        other => Code::HubUnavailable.because(format!("the Hub failed to serve {repo} ({other}); try again later")),
+    }
+}

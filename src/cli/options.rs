@@ -1,0 +1,78 @@
+//! Settings as flags and environment variables. `config/default.toml` explains each and gives its default.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    domain::Result,
+    settings::{LogFormat, Role, Settings},
+};
+
+#[derive(clap::Args, Serialize)]
+pub struct Options {
+    /// A TOML file of settings
+    #[arg(long, global = true, env = "FOREBEAR_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// The address of the HTTP interface [default: 127.0.0.1:7878]
+    #[arg(long, global = true, env = "FOREBEAR_LISTEN", value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Where the database, uploads and fingerprints are kept
+    #[arg(long, global = true, env = "FOREBEAR_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Your own Postgres server, in place of the private one
+    #[arg(long, global = true, env = "FOREBEAR_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// What this process does [default: all]
+    #[arg(long, global = true, env = "FOREBEAR_ROLE")]
+    role: Option<Role>,
+    /// A folder under which file: models may be read; may be repeated
+    #[arg(long, global = true, env = "FOREBEAR_MODEL_ROOT", value_delimiter = ':', value_name = "DIR")]
+    model_root: Option<Vec<PathBuf>>,
+    /// auto, cpu or cuda:N [default: auto]
+    #[arg(long, global = true, env = "FOREBEAR_DEVICE")]
+    device: Option<String>,
+    /// Use only Hub models that are already in the cache
+    #[arg(long, global = true, env = "FOREBEAR_OFFLINE", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true, value_name = "BOOL")]
+    offline: Option<bool>,
+    /// How much memory resident models may take [default: half of the machine's]
+    #[arg(long, global = true, env = "FOREBEAR_MEMORY_BUDGET_MIB", value_name = "MIB")]
+    memory_budget_mib: Option<u32>,
+    /// The largest upload [default: 524288]
+    #[arg(long, global = true, env = "FOREBEAR_MAX_UPLOAD_MIB", value_name = "MIB")]
+    max_upload_mib: Option<u32>,
+    /// The folder of `postgres` and `initdb`, in place of the pinned build
+    #[arg(long, global = true, env = "FOREBEAR_POSTGRES_BIN", value_name = "DIR")]
+    postgres_bin: Option<PathBuf>,
+    /// The Hub's address [default: HF_ENDPOINT]
+    #[arg(long, global = true, env = "FOREBEAR_HUB_ENDPOINT", value_name = "URL")]
+    hub_endpoint: Option<String>,
+    /// The Hub's cache [default: HF_HUB_CACHE, or under HF_HOME]
+    #[arg(long, global = true, env = "FOREBEAR_HUB_CACHE", value_name = "DIR")]
+    hub_cache: Option<PathBuf>,
+    /// Which logs to write, such as forebear=debug
+    #[arg(long, global = true, env = "FOREBEAR_LOG", value_name = "FILTER")]
+    log: Option<String>,
+    /// How to write logs [default: auto]
+    #[arg(long, global = true, env = "FOREBEAR_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+impl Options {
+    pub fn asks_for_logs(&self) -> bool {
+        self.log.is_some()
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        let mut given = serde_json::to_value(self)?;
+        // The key has no flag, which any user of the machine could read.
+        given["api_key"] = std::env::var("FOREBEAR_API_KEY").ok().into();
+        if let Value::Object(given) = &mut given {
+            given.retain(|_, value| !value.is_null() && *value != "");
+        }
+        Settings::load(self.config.as_deref(), &given)
+    }
+}

@@ -1,0 +1,114 @@
+//! Tables as spreadsheets save them: any usual separator, a title above the header, empty rows.
+
+use itertools::Itertools;
+
+use super::keyword;
+use crate::domain::{Code, Result, ensure, fail};
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+
+/// How far down the header may stand.
+const MAX_ROWS_ABOVE_HEADER: usize = 50;
+
+/// A column, by the headings that mean it. The first is its proper name.
+pub struct Column {
+    pub headings: &'static [&'static str],
+    pub required: bool,
+}
+
+impl Column {
+    pub fn is(&self, heading: &str) -> bool {
+        self.headings.contains(&keyword(heading).as_str())
+    }
+}
+
+/// A row's trimmed cells, in the order of the columns asked for. An absent cell is empty.
+pub struct Row<const N: usize> {
+    /// Counted from 1, as an editor shows it.
+    pub line: usize,
+    pub cells: [String; N],
+}
+
+/// The rows that hold anything, each with the line that it starts on.
+pub fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<(usize, Vec<String>)>> {
+    let reader =
+        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let records = reader.into_records().map(move |record| {
+        let record = record.map_err(|error| Code::BadDataset.because(format!("the table cannot be read: {error}")))?;
+        let (line, start) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+        let blank_lines = text[start..].bytes().take_while(|&byte| byte == b'\n').count();
+        Ok((line + blank_lines, cells(&record, separator)))
+    });
+    records.filter_ok(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
+}
+
+/// A space typed after a separator hides the quotes around the next cell from a CSV reader.
+fn cells(record: &csv::StringRecord, separator: u8) -> Vec<String> {
+    let mut cells = Vec::new();
+    let mut fields = record.iter();
+    while let Some(field) = fields.next() {
+        let mut cell = field.to_owned();
+        if field.starts_with(' ') && field.trim_start().starts_with('"') {
+            while cell.matches('"').count() % 2 == 1 {
+                let Some(rest) = fields.next() else { break };
+                cell = format!("{cell}{}{rest}", separator as char);
+            }
+            if let Some(inner) = cell.trim().strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
+                cell = inner.replace("\"\"", "\"");
+            }
+        }
+        cells.push(cell.trim().to_owned());
+    }
+    cells
+}
+
+/// Reads the rows under the first header that has every required column.
+pub fn read<const N: usize>(text: &str, columns: &[Column; N]) -> Result<Vec<Row<N>>> {
+    let is_header =
+        |cells: &[String]| columns.iter().all(|column| !column.required || cells.iter().any(|cell| column.is(cell)));
+    let found = SEPARATORS.iter().find_map(|&separator| {
+        let (above, (_, header)) = records(text, separator)
+            .take(MAX_ROWS_ABOVE_HEADER)
+            .flatten()
+            .find_position(|(_, cells)| is_header(cells))?;
+        Some((separator, above, header))
+    });
+    let Some((separator, above, header)) = found else {
+        let required = columns.iter().filter(|column| column.required).map(|column| column.headings[0]).join(", ");
+        fail!(BadDataset, "no header row was found; the table needs the columns {required}")
+    };
+    let mut places = [None; N];
+    for (place, column) in places.iter_mut().zip(columns) {
+        // The proper name wins over a synonym, which may then be some other column.
+        let rank = |&at: &usize| column.headings.iter().position(|heading| *heading == keyword(&header[at]));
+        let best = header.iter().positions(|heading| column.is(heading)).min_set_by_key(rank);
+        ensure!(best.len() <= 1, BadDataset, "the header has two {} columns", column.headings[0]);
+        *place = best.first().copied();
+    }
+    let named = header.iter().rposition(|heading| !heading.is_empty()).map_or(0, |last| last + 1);
+    let mut rows = Vec::new();
+    for record in records(text, separator).skip(above + 1) {
+        let (line, cells) = record?;
+        ensure!(
+            cells.iter().skip(named).all(String::is_empty),
+            BadDataset,
+            "row {line} has more cells than the header; put quotes around a text that holds {:?}",
+            separator as char
+        );
+        if !is_header(&cells) {
+            rows.push(Row {
+                line,
+                cells: places.map(|place| place.and_then(|at| cells.get(at)).cloned().unwrap_or_default()),
+            });
+        }
+    }
+    // A quote left open swallows the rows after it without any error.
+    let swallowed =
+        |cell: &String| cell.lines().skip(1).any(|line| line.matches(separator as char).count() + 1 >= named);
+    if let Some(row) =
+        rows.iter().find(|row| row.cells.iter().any(swallowed)).filter(|_| text.matches('"').count() % 2 == 1)
+    {
+        fail!(BadDataset, "row {} opens a quote that is not closed", row.line);
+    }
+    Ok(rows)
+}

@@ -1,0 +1,231 @@
+//! The CPU's kernels: each reads its input once, on all cores.
+
+use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Storage, Tensor};
+use faer::{Accum, MatMut, MatRef, Par, linalg::matmul::matmul};
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
+
+use super::{
+    batch::Ancestry,
+    compute::{Heads, Linear, Norm},
+    simd::{self, vectorized},
+};
+use crate::{
+    checkpoint::{Activation, NormKind},
+    domain::{Error, Result},
+};
+
+/// Rows that one task takes, in the row-wise kernels.
+const ROWS_A_TASK: usize = 16;
+
+/// Outputs whose weights are widened and multiplied together, while they are in the cache.
+const OUTPUTS_A_TASK: usize = 192;
+
+fn with_storage<R>(tensor: &Tensor, read: impl FnOnce(&CpuStorage, std::ops::Range<usize>) -> Result<R>) -> Result<R> {
+    let (storage, layout) = tensor.storage_and_layout();
+    match (&*storage, layout.contiguous_offsets()) {
+        (Storage::Cpu(storage), Some((start, end))) => read(storage, start..end),
+        _ => Err(Error::internal("a CPU kernel needs a contiguous tensor in main memory")),
+    }
+}
+
+/// Lends a contiguous f32 tensor's values.
+pub(super) fn with_values<R>(tensor: &Tensor, read: impl FnOnce(&[f32]) -> Result<R>) -> Result<R> {
+    with_storage(tensor, |storage, range| read(&storage.as_slice::<f32>()?[range]))
+}
+
+fn optional_values(tensor: Option<&Tensor>) -> Result<Vec<f32>> {
+    tensor.map_or(Ok(Vec::new()), |tensor| with_values(tensor, |values| Ok(values.to_vec())))
+}
+
+/// Makes a matrix of `width` columns, each row from the same row of `input`.
+#[inline(always)]
+fn map_rows(input: &Tensor, width: usize, map: impl Fn(&[f32], &mut [f32]) + Sync) -> Result<Tensor> {
+    let (rows, input_width) = input.dims2()?;
+    let mut output = vec![0.0; rows * width];
+    with_values(input, |input| {
+        let tasks = input.par_chunks(ROWS_A_TASK * input_width).zip(output.par_chunks_mut(ROWS_A_TASK * width));
+        tasks.for_each(|(input, output)| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (input, output) in input.chunks(input_width).zip(output.chunks_mut(width)) {
+                        map(input, output);
+                    }
+                },
+            );
+        });
+        Ok(())
+    })?;
+    Ok(Tensor::from_vec(output, (rows, width), &Device::Cpu)?)
+}
+
+fn widen<'a>(storage: &'a CpuStorage, range: std::ops::Range<usize>, buffer: &'a mut Vec<f32>) -> Result<&'a [f32]> {
+    match storage {
+        CpuStorage::F16(values) => {
+            buffer.resize(range.len(), 0.0);
+            values[range].convert_to_f32_slice(buffer);
+        }
+        CpuStorage::BF16(values) => {
+            buffer.resize(range.len(), 0.0);
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (wide, value) in buffer.iter_mut().zip(&values[range]) {
+                        *wide = f32::from_bits(u32::from(value.to_bits()) << 16);
+                    }
+                },
+            );
+        }
+        _ => return Ok(&storage.as_slice::<f32>()?[range]),
+    }
+    Ok(buffer)
+}
+
+pub(super) fn linear(input: &Tensor, linear: &Linear) -> Result<Tensor> {
+    let ((rows, inputs), outputs) = (input.dims2()?, linear.weight.dim(0)?);
+    let bias = optional_values(linear.bias.as_ref())?;
+    let (mut output, accumulate) =
+        if bias.is_empty() { (vec![0.0; rows * outputs], Accum::Replace) } else { (bias.repeat(rows), Accum::Add) };
+    let threads = rayon::current_num_threads();
+    let tasks = outputs.div_ceil(OUTPUTS_A_TASK).next_multiple_of(threads).min(outputs);
+    with_values(input, |input| {
+        let input = MatRef::from_row_major_slice(input, rows, inputs);
+        with_storage(&linear.weight, |weights, whole| {
+            let mut rest = MatMut::from_row_major_slice_mut(&mut output, rows, outputs);
+            let mut parts = Vec::new();
+            for task in 0..tasks {
+                let (first, end) = (task * outputs / tasks, (task + 1) * outputs / tasks);
+                let (part, after) = rest.split_at_col_mut(end - first);
+                parts.push((whole.start + first * inputs..whole.start + end * inputs, part));
+                rest = after;
+            }
+            parts.into_par_iter().try_for_each_init(Vec::new, |buffer, (range, part)| {
+                let weights = MatRef::from_row_major_slice(widen(weights, range, buffer)?, part.ncols(), inputs);
+                matmul(part, accumulate, input, weights.transpose(), 1.0, Par::Seq);
+                Ok(())
+            })
+        })
+    })?;
+    Ok(Tensor::from_vec(output, (rows, outputs), &Device::Cpu)?)
+}
+
+pub(super) fn norm(input: &Tensor, norm: &Norm) -> Result<Tensor> {
+    let (gain, bias) = (optional_values(Some(&norm.gain))?, optional_values(norm.bias.as_ref())?);
+    let width = gain.len() as f64;
+    map_rows(
+        input,
+        gain.len(),
+        #[inline(always)]
+        |row, output| {
+            let mean =
+                if norm.kind == NormKind::Layer { (simd::sum(row, row, |x, _| x.into()) / width) as f32 } else { 0.0 };
+            let variance = simd::sum(row, row, |x, _| f64::from(x - mean) * f64::from(x - mean)) / width;
+            let scale = (variance + norm.eps).sqrt().recip() as f32;
+            for ((output, x), gain) in output.iter_mut().zip(row).zip(&gain) {
+                *output = (x - mean) * scale * gain;
+            }
+            simd::add_scaled(output, 1.0, &bias);
+        },
+    )
+}
+
+/// SiLU and the tanh form of GELU are both `x · sigmoid(ax + bx³)`.
+pub(super) fn activate(input: &Tensor, activation: Activation, gated: bool) -> Result<Tensor> {
+    let gelu = (8.0 / std::f32::consts::PI).sqrt();
+    let (a, b) = if activation == Activation::Silu { (1.0, 0.0) } else { (gelu, gelu * 0.044_715) };
+    let width = input.dim(1)? / if gated { 2 } else { 1 };
+    map_rows(
+        input,
+        width,
+        #[inline(always)]
+        |row, output| {
+            for (output, &x) in output.iter_mut().zip(row) {
+                *output = x / (1.0 + simd::exp(-x * (a + b * x * x)));
+            }
+            for (output, up) in output.iter_mut().zip(&row[width..]) {
+                *output *= up;
+            }
+        },
+    )
+}
+
+/// Turns each query and key head by its row's position.
+struct Rotate<'a> {
+    heads: Heads,
+    rotation: &'a [f32],
+    positions: &'a [u32],
+}
+
+impl InplaceOp1 for Rotate<'_> {
+    fn name(&self) -> &'static str {
+        "rotate"
+    }
+
+    fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> candle_core::Result<()> {
+        let (CpuStorage::F32(qkv), Some((start, end))) = (storage, layout.contiguous_offsets()) else {
+            candle_core::bail!("rotation needs a contiguous f32 tensor")
+        };
+        let Heads { queries, keys, width, .. } = self.heads;
+        let rows = qkv[start..end].par_chunks_mut((queries + 2 * keys) * width).zip(self.positions);
+        rows.with_min_len(ROWS_A_TASK).for_each(|(row, &position)| {
+            let (cosines, sines) = self.rotation[position as usize * width..][..width].split_at(width / 2);
+            for head in row.chunks_mut(width).take(queries + keys) {
+                let (first, second) = head.split_at_mut(width / 2);
+                for (((x, y), cos), sin) in first.iter_mut().zip(second).zip(cosines).zip(sines) {
+                    (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+pub(super) fn attend(qkv: Tensor, heads: Heads, rotation: Option<&Tensor>, rows: &Ancestry) -> Result<Tensor> {
+    if let Some(rotation) = rotation {
+        with_values(rotation, |rotation| {
+            Ok(qkv.inplace_op1(&Rotate { heads, rotation, positions: &rows.positions })?)
+        })?;
+    }
+    let output_width = heads.queries * heads.width;
+    let mut output = vec![0.0; rows.len() * output_width];
+    with_values(&qkv, |qkv| {
+        let tasks = output.par_chunks_mut(output_width).enumerate().with_min_len(ROWS_A_TASK);
+        tasks.for_each_init(Default::default, |(lineage, scores): &mut (Vec<&[f32]>, Vec<f32>), (row, output)| {
+            let stride = qkv.len() / rows.len();
+            lineage.clear();
+            lineage.extend(rows.lineage(row).map(|row| &qkv[row * stride..][..stride]));
+            scores.resize(lineage.len(), 0.0);
+            vectorized(
+                #[inline(always)]
+                || attend_row(lineage, heads, scores, output),
+            );
+        });
+        Ok(())
+    })?;
+    Ok(Tensor::from_vec(output, (rows.len(), output_width), &Device::Cpu)?)
+}
+
+/// `lineage` starts with the attending row itself.
+#[inline(always)]
+fn attend_row(lineage: &[&[f32]], heads: Heads, scores: &mut [f32], output: &mut [f32]) {
+    let Heads { queries, keys, width, scale } = heads;
+    for (head, output) in output.chunks_mut(width).enumerate() {
+        let query = &lineage[0][head * width..][..width];
+        let key_at = (queries + head / (queries / keys)) * width;
+        for (score, row) in scores.iter_mut().zip(lineage) {
+            *score = simd::dot(query, &row[key_at..][..width]) * scale as f32;
+        }
+        let highest = scores.iter().fold(f32::NEG_INFINITY, |a, &b| a.max(b));
+        for score in scores.iter_mut() {
+            *score = simd::exp(*score - highest);
+        }
+        let total: f32 = scores.iter().sum();
+        for (&score, row) in scores.iter().zip(lineage) {
+            // Weights this small change nothing, and their products would be slow subnormals.
+            if score >= 1e-20 || score.is_nan() {
+                simd::add_scaled(output, score / total, &row[key_at + keys * width..][..width]);
+            }
+        }
+    }
+}

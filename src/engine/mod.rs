@@ -1,0 +1,16 @@
+//! One decoder forward pass over packed tokens: capture, patch and resume.
+
+mod batch;
+mod compute;
+mod cpu;
+mod model;
+mod pass;
+mod portable;
+pub mod simd;
+mod states;
+
+pub use batch::{Batch, RowId};
+pub use compute::{Compute, DeviceChoice};
+pub use model::Model;
+pub use pass::Pass;
+pub use states::{PromptStates, Site, States};

@@ -1,0 +1,180 @@
+//! A model's weights on a device: immutable, shared, and loaded when first needed.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use candle_core::{DType, Tensor};
+
+use super::{
+    Compute,
+    compute::{Linear, Norm},
+    cpu,
+};
+use crate::{
+    checkpoint::{Activation, Affine, Checkpoint, Positions, Role, Rows, Spec},
+    domain::{Result, ensure},
+};
+
+/// The longest sequence, in tokens, whatever the model allows.
+const MAX_TOKENS: usize = 4096;
+
+pub(super) struct Block {
+    pub attention_norm: Norm,
+    /// Queries, keys and values in one product.
+    pub qkv: Linear,
+    pub attention_output: Linear,
+    pub mlp_norm: Norm,
+    /// The gate, if there is one, and then the up projection.
+    pub mlp_input: Linear,
+    pub gated: bool,
+    pub mlp_output: Linear,
+}
+
+/// Keeps what it loads only if the model is resident.
+struct Slot<T>(Mutex<Option<Arc<T>>>);
+
+impl<T> Default for Slot<T> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+pub struct Model {
+    checkpoint: Arc<Checkpoint>,
+    pub(super) compute: Compute,
+    pub(super) activation: Activation,
+    pub(super) positions: Positions,
+    resident: bool,
+    blocks: Vec<Slot<Block>>,
+    head: Slot<Linear>,
+}
+
+impl Model {
+    /// A model that is not `resident` reads each layer from its file whenever a pass reaches it.
+    pub fn new(checkpoint: Arc<Checkpoint>, compute: Compute, resident: bool) -> Result<Self> {
+        let spec = &checkpoint.spec;
+        Ok(Self {
+            activation: spec.activation.clone()?,
+            positions: spec.positions.clone()?,
+            blocks: (0..spec.layers).map(|_| Slot::default()).collect(),
+            head: Slot::default(),
+            checkpoint,
+            compute,
+            resident,
+        })
+    }
+
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.checkpoint.spec
+    }
+
+    /// How many rows of a pass fit the memory budget for a batch.
+    pub fn batch_rows(&self) -> usize {
+        let spec = self.spec();
+        let floats_a_row = 4 * spec.width + 2 * (spec.heads + spec.key_heads) * spec.head_width;
+        (self.compute.batch_bytes / (4 * floats_a_row)).max(1)
+    }
+
+    /// A prompt's tokens, checked against what the model can take.
+    pub fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
+        let tokens = self.checkpoint.tokenizer()?.prompt(prompt)?;
+        self.check_length(prompt, &tokens)?;
+        Ok(tokens)
+    }
+
+    pub fn check_length(&self, text: &str, tokens: &[u32]) -> Result<()> {
+        let (start, limit) = (text.chars().take(60).collect::<String>(), self.spec().max_positions.min(MAX_TOKENS));
+        ensure!(!tokens.is_empty(), BadDataset, "the text {start:?} gives no tokens in this model");
+        ensure!(
+            tokens.len() <= limit,
+            TooLarge,
+            "the text starting {start:?} has {} tokens, and the limit for this model is {limit}",
+            tokens.len()
+        );
+        Ok(())
+    }
+
+    fn fetch<T>(&self, slot: &Slot<T>, load: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let lock = || slot.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(loaded) = lock().clone() {
+            return Ok(loaded);
+        }
+        // Loading runs on the thread pool, where waiting with a lock held could deadlock.
+        let loaded = Arc::new(load()?);
+        self.checkpoint.files().check_unchanged()?;
+        if self.resident {
+            *lock() = Some(loaded.clone());
+        }
+        Ok(loaded)
+    }
+
+    pub(super) fn block(&self, layer: usize) -> Result<Arc<Block>> {
+        self.fetch(&self.blocks[layer], || {
+            let at = Some(layer);
+            let joined = |roles: &[Role]| {
+                self.linear(&roles.iter().filter_map(|role| self.checkpoint.find(*role, at)).collect::<Vec<_>>())
+            };
+            let ((qkv, attention_output), (mlp_input, mlp_output)) = rayon::join(
+                || rayon::join(|| joined(&[Role::Query, Role::Key, Role::Value]), || joined(&[Role::AttentionOutput])),
+                || rayon::join(|| joined(&[Role::Gate, Role::Up]), || joined(&[Role::Down])),
+            );
+            Ok(Block {
+                attention_norm: self.norm(Role::AttentionNorm, at)?,
+                qkv: qkv?,
+                attention_output: attention_output?,
+                mlp_norm: self.norm(Role::MlpNorm, at)?,
+                mlp_input: mlp_input?,
+                gated: self.checkpoint.find(Role::Gate, at).is_some(),
+                mlp_output: mlp_output?,
+            })
+        })
+    }
+
+    pub(super) fn upload(&self, rows: Rows) -> Result<Tensor> {
+        let shape = (rows.count(), rows.width());
+        Ok(Tensor::from_vec(rows.into_values(), shape, &self.compute.device)?)
+    }
+
+    fn vector(&self, values: Vec<f32>) -> Result<Tensor> {
+        Ok(Tensor::new(values, &self.compute.device)?)
+    }
+
+    pub(super) fn norm(&self, role: Role, layer: Option<usize>) -> Result<Norm> {
+        let Affine { weight, bias } = self.checkpoint.get(role, layer)?;
+        let bias = bias.as_ref().map(|bias| self.vector(bias.vector()?)).transpose()?;
+        Ok(Norm { kind: self.spec().norm, eps: self.spec().norm_eps, gain: self.vector(weight.vector()?)?, bias })
+    }
+
+    /// Several projections of one input, as one.
+    fn linear(&self, parts: &[&Affine]) -> Result<Linear> {
+        let matrices = parts.iter().map(|part| part.weight.tensor()).collect::<Result<Vec<_>>>()?;
+        let stored = if matrices.iter().all(|matrix| matrix.dtype() == matrices[0].dtype()) {
+            matrices[0].dtype()
+        } else {
+            DType::F32
+        };
+        let dtype = self.compute.matrix_type().unwrap_or(stored);
+        let matrices = matrices
+            .iter()
+            .map(|matrix| matrix.to_device(&self.compute.device)?.to_dtype(dtype))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut bias = Vec::new();
+        for part in parts {
+            bias.extend(part.bias.as_ref().map_or_else(|| Ok(vec![0.0; part.weight.rows()]), |bias| bias.vector())?);
+        }
+        let biased = parts.iter().any(|part| part.bias.is_some());
+        Ok(Linear { weight: Tensor::cat(&matrices, 0)?, bias: biased.then(|| self.vector(bias)).transpose()? })
+    }
+
+    /// Applies the output head to states that have had the final norm, and lends the logits, a
+    /// row after another, with the length of a row.
+    pub fn with_logits<R>(&self, states: Rows, read: impl FnOnce(&[f32], usize) -> Result<R>) -> Result<R> {
+        let head = self.fetch(&self.head, || self.linear(&[self.checkpoint.head()?]))?;
+        let logits = self.compute.linear(&self.upload(states)?, &head)?.to_device(&candle_core::Device::Cpu)?;
+        let vocabulary = logits.dim(1)?;
+        cpu::with_values(&logits, |values| read(values, vocabulary))
+    }
+}

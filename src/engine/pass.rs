@@ -1,0 +1,143 @@
+//! A batch on its way through the decoder. The caller steps it, reading and patching between layers.
+
+use std::collections::HashMap;
+
+use candle_core::Tensor;
+
+use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads, model::Block};
+use crate::{
+    checkpoint::{Positions, Role, Rows},
+    domain::{Progress, Result, ensure},
+};
+
+/// Rows that go through a layer's matrices together. It bounds the MLP's memory and the wait for a cancel.
+const TILE: usize = 512;
+
+pub struct Pass<'m> {
+    model: &'m Model,
+    /// The residual stream, a row a token.
+    residual: Tensor,
+    ancestry: Ancestry,
+    rotation: Option<Tensor>,
+    layers_done: usize,
+}
+
+impl<'m> Pass<'m> {
+    /// Embeds the batch.
+    pub fn start(model: &'m Model, batch: &Batch) -> Result<Self> {
+        let look_up = |role, rows: &[u32]| {
+            let rows: Vec<usize> = rows.iter().map(|&row| row as usize).collect();
+            model.upload(model.checkpoint().get(role, None)?.weight.select(&rows)?)
+        };
+        let positions = &batch.ancestry.positions;
+        let embedded = look_up(Role::Embedding, &batch.tokens)?;
+        let (residual, rotation) = match &model.positions {
+            Positions::Learned => ((embedded + look_up(Role::PositionEmbedding, positions)?)?, None),
+            Positions::Rotary(frequencies) => {
+                let table = rotation_table(frequencies, positions.iter().copied().max().unwrap_or(0));
+                (embedded, Some(model.upload(table)?))
+            }
+        };
+        Ok(Self { model, residual, ancestry: batch.ancestry.clone(), rotation, layers_done: 0 })
+    }
+
+    /// Runs the next block.
+    pub fn advance(&mut self, progress: &Progress) -> Result<()> {
+        let (spec, compute) = (self.model.spec(), &self.model.compute);
+        let block = self.model.block(self.layers_done)?;
+        let qkv = self.by_tile(progress, |first, count| {
+            compute.linear(&compute.norm(&self.residual.narrow(0, first, count)?, &block.attention_norm)?, &block.qkv)
+        })?;
+        let heads = Heads {
+            queries: spec.heads,
+            keys: spec.key_heads,
+            width: spec.head_width,
+            scale: spec.score_scale(self.layers_done),
+        };
+        let attended = compute.attend(qkv, heads, self.rotation.as_ref(), &self.ancestry)?;
+        self.residual = self.by_tile(progress, |first, count| {
+            self.finish_block(&block, &self.residual.narrow(0, first, count)?, &attended.narrow(0, first, count)?)
+        })?;
+        self.layers_done += 1;
+        Ok(())
+    }
+
+    fn finish_block(&self, block: &Block, residual: &Tensor, attended: &Tensor) -> Result<Tensor> {
+        let compute = &self.model.compute;
+        let residual = (residual + compute.linear(attended, &block.attention_output)?)?;
+        let neurons = compute.linear(&compute.norm(&residual, &block.mlp_norm)?, &block.mlp_input)?;
+        let active = compute.activate(&neurons, self.model.activation, block.gated)?;
+        Ok((residual + compute.linear(&active, &block.mlp_output)?)?)
+    }
+
+    fn by_tile(&self, progress: &Progress, work: impl Fn(usize, usize) -> Result<Tensor>) -> Result<Tensor> {
+        let rows = self.ancestry.len();
+        let tiles = if self.residual.device().is_cpu() { rows.div_ceil(TILE) } else { 1 };
+        let parts = (0..tiles).map(|tile| {
+            progress.check()?;
+            let first = tile * rows / tiles;
+            work(first, (tile + 1) * rows / tiles - first)
+        });
+        Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
+    }
+
+    fn gather(&self, rows: &[RowId]) -> Result<Tensor> {
+        let rows = Tensor::from_iter(rows.iter().map(|&row| row as u32), self.residual.device())?;
+        Ok(self.residual.index_select(&rows, 0)?)
+    }
+
+    /// These rows of the residual stream.
+    pub fn read(&self, rows: &[RowId]) -> Result<Rows> {
+        self.download(self.gather(rows)?)
+    }
+
+    /// These rows after the final norm.
+    pub fn read_normed(&self, rows: &[RowId]) -> Result<Rows> {
+        self.download(self.model.compute.norm(&self.gather(rows)?, &self.model.norm(Role::FinalNorm, None)?)?)
+    }
+
+    fn download(&self, states: Tensor) -> Result<Rows> {
+        let values: Vec<f32> = states.flatten_all()?.to_vec1()?;
+        ensure!(
+            values.iter().fold(true, |all, value| all & value.is_finite()),
+            NumericalFailure,
+            "the model's activations overflow within its first {} layers; the weights or the strength of a patch are too large",
+            self.layers_done
+        );
+        Ok(Rows::new(values, self.model.spec().width))
+    }
+
+    /// Adds patched copies of rows, and gives the first new row; the others follow in order.
+    ///
+    /// Branch i copies the rows `branches[i]`, each with row i of `shifts` added. A copy attends to
+    /// the copies in its branch and to the originals elsewhere. So a patch of a last token costs
+    /// one row from here on, and the unpatched sequence runs on beside it.
+    pub fn branch(&mut self, branches: &[&[RowId]], shifts: &Rows) -> Result<RowId> {
+        let first = self.ancestry.len();
+        let mut added = Rows::zeros(0, shifts.width());
+        for (rows, shift) in branches.iter().zip(shifts.iter()) {
+            let mut copies = HashMap::new();
+            for &row in *rows {
+                let parent = self.ancestry.parent(row).map(|parent| copies.get(&parent).copied().unwrap_or(parent));
+                copies.insert(row, self.ancestry.push(parent));
+                added.push(shift);
+            }
+        }
+        if added.count() > 0 {
+            let patched = (self.gather(&branches.concat())? + self.model.upload(added)?)?;
+            self.residual = Tensor::cat(&[&self.residual, &patched], 0)?;
+        }
+        Ok(first)
+    }
+}
+
+/// Each position's cosines and then its sines, worked out in f64.
+fn rotation_table(frequencies: &[f64], last_position: u32) -> Rows {
+    let row = |position: u32| {
+        let turn = move |wave: fn(f64) -> f64| {
+            frequencies.iter().map(move |frequency| wave(frequency * f64::from(position)) as f32)
+        };
+        turn(f64::cos).chain(turn(f64::sin))
+    };
+    Rows::new((0..=last_position).flat_map(row).collect(), 2 * frequencies.len())
+}

@@ -1,0 +1,101 @@
+//! Registering a model, and with `reference` adding it to the library.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::Request;
+use crate::{
+    checkpoint::Outline,
+    datasets::{Dataset, ProbeSet},
+    domain::{Artifact, Depth, Digest, Error, JobKind, Label, Lane, Manifest, ModelName, Name, Progress, Result},
+    library::Session,
+    store::ModelRow,
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ModelRequest {
+    pub source: ModelName,
+    /// By default the source.
+    pub name: Option<Name>,
+    /// Whether attributions compare against it by default. False for a new model; unchanged for one already registered.
+    pub reference: Option<bool>,
+    /// `quick` runs no forward pass, and leaves a reference's zones to the first `full` attribution.
+    #[serde(default)]
+    pub depth: Depth,
+    pub label: Option<Label>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Model)]
+pub struct RegisteredModel {
+    pub id: Uuid,
+    pub name: ModelName,
+    pub source: ModelName,
+    pub digest: Digest,
+    pub reference: bool,
+    #[serde(flatten)]
+    pub outline: Outline,
+    pub files: Manifest,
+    pub created_at: DateTime<Utc>,
+}
+
+impl TryFrom<ModelRow> for RegisteredModel {
+    type Error = Error;
+
+    fn try_from(row: ModelRow) -> Result<Self> {
+        let ModelRow { id, name, source, digest, reference, manifest, outline, created_at } = row;
+        Ok(Self {
+            id,
+            name,
+            source,
+            digest,
+            reference,
+            outline: serde_json::from_value(outline.0)?,
+            files: manifest.0,
+            created_at,
+        })
+    }
+}
+
+impl Request for ModelRequest {
+    const KIND: JobKind = JobKind::Model;
+    type Output = RegisteredModel;
+
+    fn label(&self) -> Option<&Label> {
+        self.label.as_ref()
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::Audit
+    }
+
+    fn admit(&mut self, session: &Session) -> Result<()> {
+        session.stored(async |_| Ok(()))?;
+        session.admit(&self.source)
+    }
+
+    fn run(self, session: &Session, progress: &Progress) -> Result<(RegisteredModel, Vec<Artifact>)> {
+        let (reference, full) = (self.reference == Some(true), self.depth == Depth::Full);
+        let reading = if reference && full { 0.3 } else { 1.0 };
+        let opened = session.open(&self.source, &progress.span(0.0, 0.7 * reading))?;
+        if reference {
+            session.fingerprint(&opened, &progress.span(0.7 * reading, reading))?;
+        }
+        if reference && full {
+            session.reference_zones(
+                &self.source,
+                opened.digest,
+                &ProbeSet::builtin()?,
+                &progress.span(reading, 1.0),
+            )?;
+        }
+        progress.at(1.0)?;
+        let name = self.name.map_or_else(|| self.source.clone(), ModelName::Registered);
+        let row = session
+            .stored(async |project| project.register(&name, &self.source, opened.digest, self.reference).await)?;
+        Ok((row.try_into()?, Vec::new()))
+    }
+}

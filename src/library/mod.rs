@@ -1,0 +1,107 @@
+//! Resolves names to content, and keeps what is worth keeping between jobs.
+
+mod datasets;
+mod pool;
+mod references;
+mod resolve;
+mod session;
+mod states;
+pub mod upload;
+
+use std::{path::PathBuf, sync::Arc};
+
+use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
+use tokio::runtime::Handle;
+use uuid::Uuid;
+
+use self::pool::Pool;
+pub use self::{
+    resolve::Opened,
+    session::{DatasetRecord, ModelRecord, Reproduction, Session},
+};
+use crate::{
+    analysis::attribution::Fingerprint,
+    checkpoint::{
+        folder::Roots,
+        hub::{Hub, HubSettings},
+    },
+    domain::{Digest, Error, Result},
+    engine::{Compute, PromptStates},
+};
+
+/// A content within a project. Nothing cached is ever shared between projects.
+type Key = (Uuid, Digest);
+
+pub struct LibrarySettings {
+    pub roots: Vec<PathBuf>,
+    /// Whether jobs run in this process, so that its view of the roots is the one that counts.
+    pub runs_jobs: bool,
+    pub hub: HubSettings,
+    pub compute: Compute,
+    /// Bytes of resident weights. Cached states and fingerprints may each take a quarter as much.
+    pub memory_budget: u64,
+}
+
+/// What all of a process's jobs share.
+pub struct Library {
+    roots: Roots,
+    runs_jobs: bool,
+    hub: Hub,
+    compute: Compute,
+    memory_budget: u64,
+    pool: Pool,
+    states: Cache<(Key, String), PromptStates, ByBytes>,
+    fingerprints: Cache<Key, Arc<Fingerprint>, ByBytes>,
+    runtime: Handle,
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<(Key, String), PromptStates> for ByBytes {
+    fn weight(&self, (_, prompt): &(Key, String), states: &PromptStates) -> u64 {
+        (prompt.len() + states.bytes()) as u64
+    }
+}
+
+impl Weighter<Key, Arc<Fingerprint>> for ByBytes {
+    fn weight(&self, _: &Key, fingerprint: &Arc<Fingerprint>) -> u64 {
+        fingerprint.bytes() as u64
+    }
+}
+
+fn cache<K: Eq + std::hash::Hash, V: Clone>(bytes: u64) -> Result<Cache<K, V, ByBytes>>
+where
+    ByBytes: Weighter<K, V>,
+{
+    // One shard, since each gets only its part of the budget and an entry may be large.
+    let options = OptionsBuilder::new()
+        .shards(1)
+        .estimated_items_capacity(10_000)
+        .weight_capacity(bytes)
+        .build()
+        .map_err(Error::internal)?;
+    Ok(Cache::with_options(options, ByBytes, Default::default(), Default::default()))
+}
+
+impl Library {
+    pub fn new(settings: LibrarySettings, runtime: Handle) -> Result<Self> {
+        let LibrarySettings { roots, runs_jobs, hub, compute, memory_budget } = settings;
+        Ok(Self {
+            roots: Roots::new(&roots)?,
+            runs_jobs,
+            hub: Hub::new(hub, runtime.clone()),
+            compute,
+            memory_budget,
+            pool: Pool::new(memory_budget),
+            states: cache(memory_budget / 4)?,
+            fingerprints: cache(memory_budget / 4)?,
+            runtime,
+        })
+    }
+
+    /// Lets go of resident models whose files were deleted, so that the disk space is freed.
+    pub fn release_deleted(&self) {
+        self.pool.retain(|model| !model.checkpoint().files().iter().any(|file| file.is_deleted()));
+    }
+}

@@ -1,0 +1,233 @@
+//! From a model's name to its checked content.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use rayon::prelude::*;
+
+use super::{ModelRecord, Session};
+use crate::{
+    checkpoint::{Checkpoint, ModelFiles, SourceFile, select},
+    domain::{Code, Digest, Error, FileEntry, Location, Manifest, ModelName, Progress, Result, ensure, fail},
+    engine::Model,
+    store::UploadFiles,
+};
+
+/// A model whose identity is known and whose weights are all finite.
+pub struct Opened {
+    pub name: ModelName,
+    pub digest: Digest,
+    pub checkpoint: Arc<Checkpoint>,
+}
+
+impl Session {
+    /// Checks what can be checked of a name without reading the model, and fixes what it stands for.
+    pub fn admit(&self, name: &ModelName) -> Result<()> {
+        match self.target(name)? {
+            ModelName::File(path) if self.library.runs_jobs => self.library.roots.resolve(&path).map(drop),
+            ModelName::Upload(id) => self.upload_files(id).and_then(|_| self.hold(name)),
+            ModelName::Content(digest) => self.copies(digest).and_then(|_| self.hold(digest)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The names of the library's references, each fixed to its present content.
+    pub fn references(&self) -> Result<Vec<ModelName>> {
+        let references = self.remembered(async |project| project.references().await)?;
+        references
+            .into_iter()
+            .map(|(name, digest)| self.pin(&name.to_string(), digest.to_string()).map(|()| name))
+            .collect()
+    }
+
+    /// What a name stands for in this job. A registered name becomes a digest.
+    pub(super) fn target(&self, name: &ModelName) -> Result<ModelName> {
+        let text = name.to_string();
+        if let Some(pinned) = self.pinned(&text) {
+            return pinned.parse();
+        }
+        if !matches!(name, ModelName::Registered(_)) {
+            return Ok(name.clone());
+        }
+        let Some(model) = self.stored(async |project| project.model(&text).await)? else {
+            fail!(
+                ModelNotFound,
+                "no model is registered as {text:?}; a Hub model is written hf:OWNER/NAME and a folder file:PATH"
+            )
+        };
+        self.pin(&text, model.digest.to_string())?;
+        Ok(ModelName::Content(model.digest))
+    }
+
+    fn copies(&self, digest: Digest) -> Result<Vec<Location>> {
+        let content = self.stored(async |project| project.content(digest).await)?;
+        content
+            .map(|content| content.copies)
+            .ok_or_else(|| Code::ModelNotFound.because(format!("no model with the digest {digest} is known")))
+    }
+
+    fn upload_files(&self, id: uuid::Uuid) -> Result<UploadFiles> {
+        let upload = self.stored(async |project| project.upload(id).await)?;
+        upload
+            .map(|upload| upload.files.0)
+            .ok_or_else(|| Code::ModelNotFound.because(format!("there is no upload {id}")))
+    }
+
+    pub fn open(&self, name: &ModelName, progress: &Progress) -> Result<Opened> {
+        let about = |error: Error| if error.stops_the_job() { error } else { error.about(name) };
+        self.open_unexplained(name, &progress.named(format!("reading {name}"))).map_err(about)
+    }
+
+    fn open_unexplained(&self, name: &ModelName, progress: &Progress) -> Result<Opened> {
+        progress.check()?;
+        let location = match self.target(name)? {
+            ModelName::Content(digest) => return self.open_content(name, digest, progress),
+            ModelName::Hub { repo, revision } => {
+                let commit = self.library.hub.pin(&repo, revision.as_deref(), progress)?;
+                self.pin(
+                    &name.to_string(),
+                    ModelName::Hub { repo: repo.clone(), revision: Some(commit.clone()) }.to_string(),
+                )?;
+                Location::Hub { repo, commit }
+            }
+            ModelName::File(path) => Location::Folder(self.library.roots.resolve(&path)?),
+            ModelName::Upload(id) => Location::Upload(id),
+            ModelName::Registered(other) => fail!(Internal, "{other} was pinned to a name"),
+        };
+        self.open_at(name, &location, None, progress)
+    }
+
+    /// Tries each known copy, since a folder may have been moved or changed.
+    fn open_content(&self, name: &ModelName, digest: Digest, progress: &Progress) -> Result<Opened> {
+        let mut failure = Code::ModelNotFound.because("no copy of its files is left; register it again");
+        for location in self.copies(digest)? {
+            match self.open_at(name, &location, Some(digest), progress) {
+                Err(error) if !error.stops_the_job() => failure = error,
+                outcome => return outcome,
+            }
+        }
+        Err(failure)
+    }
+
+    fn open_at(
+        &self,
+        name: &ModelName,
+        location: &Location,
+        expected: Option<Digest>,
+        progress: &Progress,
+    ) -> Result<Opened> {
+        let (files, mut hashes) = self.files_at(location, expected, &progress.span(0.0, 0.7))?;
+        let checkpoint = Checkpoint::open(files)?;
+        let progress = progress.span(0.7, 1.0);
+        let files = checkpoint.files().iter().collect::<Vec<_>>();
+        let mut unhashed = Vec::new();
+        for file in files.iter().filter(|file| hashes.iter().all(|entry| entry.name != file.name)).collect::<Vec<_>>() {
+            match self.known_hash(file)? {
+                Some(sha256) => hashes.push(FileEntry { name: file.name.clone(), size: file.size(), sha256 }),
+                None => unhashed.push(file),
+            }
+        }
+        // One file's hash cannot be spread over cores, so the others check the weights meanwhile.
+        let hash = |file: &SourceFile| {
+            file.hash(&if file.size() * files.len() as u64 >= checkpoint.bytes() {
+                progress.clone()
+            } else {
+                progress.span(0.0, 0.0)
+            })
+        };
+        let (hashed, checked) = rayon::join(
+            || unhashed.par_iter().map(|file| hash(file)).collect::<Result<Vec<_>>>(),
+            || {
+                (!unhashed.is_empty())
+                    .then(|| checkpoint.check_finite(&progress).inspect(|()| drop(checkpoint.vocabulary())))
+            },
+        );
+        for (file, sha256) in unhashed.iter().zip(hashed?) {
+            if let Some(stamp) = stamp(file) {
+                self.remembered(async |project| project.keep_file_hash(&stamp, sha256).await)?;
+            }
+            hashes.push(FileEntry { name: file.name.clone(), size: file.size(), sha256 });
+        }
+        let manifest = Manifest::new(hashes);
+        let (digest, outline) = (manifest.digest(), checkpoint.outline());
+        ensure!(
+            expected.is_none_or(|expected| expected == digest),
+            ModelChanged,
+            "its files have changed since it was registered; register it again"
+        );
+        match checked {
+            Some(checked) => checked?,
+            None if self.remembered(async |project| project.content(digest).await)?.is_some() => {}
+            None => checkpoint.check_finite(&progress)?,
+        }
+        checkpoint.files().check_unchanged()?;
+        self.hold(digest)?;
+        self.remembered(async |project| {
+            project.keep_content(&manifest, serde_json::to_string(&outline)?, location).await
+        })?;
+        let commit = if let Location::Hub { commit, .. } = location { Some(commit.clone()) } else { None };
+        self.record(ModelRecord { model: name.clone(), digest, commit, outline });
+        Ok(Opened { name: name.clone(), digest, checkpoint: Arc::new(checkpoint) })
+    }
+
+    /// The files at a location, with the hashes that came with them.
+    fn files_at(
+        &self,
+        location: &Location,
+        expected: Option<Digest>,
+        progress: &Progress,
+    ) -> Result<(ModelFiles, Vec<FileEntry>)> {
+        match location {
+            Location::Folder(path) => Ok((self.library.roots.open(path)?, Vec::new())),
+            Location::Hub { repo, commit } => {
+                // A content already known needs no word from the Hub while the cache holds all its files.
+                let known = expected
+                    .map(|digest| self.stored(async |project| project.content(digest).await))
+                    .transpose()?
+                    .flatten();
+                let complete = |files: &ModelFiles| {
+                    known
+                        .as_ref()
+                        .is_some_and(|content| content.manifest.files().iter().all(|file| files.has(&file.name)))
+                };
+                let cached = self.library.hub.open_cached(repo, commit).ok().filter(complete);
+                Ok((cached.map_or_else(|| self.library.hub.open(repo, commit, progress), Ok)?, Vec::new()))
+            }
+            Location::Upload(id) => {
+                let UploadFiles { kept, passed_over } = self.upload_files(*id)?;
+                let listing: BTreeSet<String> =
+                    kept.iter().map(|file| file.entry.name.clone()).chain(passed_over).collect();
+                let files = select(&listing, |name| {
+                    let Some(file) = kept.iter().find(|file| file.entry.name == name) else {
+                        fail!(MissingFile, "{name} was not kept; upload the model again")
+                    };
+                    self.stored(async |project| project.blobs.local_path(&file.blob))
+                })?;
+                let hashes = kept.into_iter().map(|file| file.entry).filter(|entry| files.has(&entry.name)).collect();
+                Ok((files, hashes))
+            }
+        }
+    }
+
+    fn known_hash(&self, file: &SourceFile) -> Result<Option<Digest>> {
+        stamp(file).map_or(Ok(None), |stamp| self.remembered(async |project| project.file_hash(&stamp).await))
+    }
+
+    /// The model, ready to run: from the pool if it is there, and into the pool if it fits.
+    pub fn engine(&self, opened: &Opened) -> Result<Arc<Model>> {
+        let (pool, key, bytes) = (&self.library.pool, self.key(opened.digest), opened.checkpoint.bytes());
+        if let Some(model) = pool.get(key).filter(|model| model.checkpoint().files().check_unchanged().is_ok()) {
+            return Ok(model);
+        }
+        let model = Model::new(opened.checkpoint.clone(), self.library.compute.clone(), pool.fits(bytes));
+        let model = Arc::new(model.map_err(|error| error.about(&opened.name))?);
+        if pool.fits(bytes) {
+            pool.insert(key, bytes, model.clone());
+        }
+        Ok(model)
+    }
+}
+
+/// Inodes mean something only on their own machine, and the database may serve several.
+fn stamp(file: &SourceFile) -> Option<String> {
+    Some(format!("{} {}", sysinfo::System::host_name()?, file.cache_key()?))
+}

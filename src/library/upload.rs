@@ -1,0 +1,101 @@
+//! Takes in a checkpoint's files as they arrive, hashing each on its way to the blob store.
+
+use std::{collections::BTreeSet, io::Read};
+
+use tokio::runtime::Handle;
+use uuid::Uuid;
+
+use crate::{
+    checkpoint::{
+        archive::{Metered, clean_path},
+        model_folder, worth_keeping,
+    },
+    domain::{FileEntry, Result, ensure},
+    store::{Project, StoredFile, UploadFiles, UploadRow},
+};
+
+const MAX_FILES: usize = 10_000;
+
+/// Its methods block. Unless it is finished, dropping it deletes what it stored.
+pub struct Intake {
+    project: Project,
+    id: Uuid,
+    runtime: Handle,
+    max_bytes: u64,
+    bytes: u64,
+    paths: BTreeSet<String>,
+    kept: Vec<StoredFile>,
+    finished: bool,
+}
+
+impl Intake {
+    pub fn new(project: Project, id: Uuid, max_bytes: u64, runtime: Handle) -> Self {
+        Self { project, id, runtime, max_bytes, bytes: 0, paths: BTreeSet::new(), kept: Vec::new(), finished: false }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    /// Only files that a job could read are stored.
+    pub fn add(&mut self, path: &str, content: &mut dyn Read) -> Result<()> {
+        let name = clean_path(path)?;
+        ensure!(self.paths.insert(name.clone()), BadUpload, "the upload holds two files named {name}");
+        ensure!(
+            self.paths.len() <= MAX_FILES,
+            TooLarge,
+            "the upload holds over {MAX_FILES} files; send only the model's folder"
+        );
+        let mut content = Metered(content, |count| {
+            self.bytes += count;
+            ensure!(
+                self.bytes <= self.max_bytes,
+                TooLarge,
+                "the upload is over the limit of {} MiB (the setting max_upload_mib)",
+                self.max_bytes >> 20
+            );
+            Ok(())
+        });
+        if worth_keeping(&name) {
+            let blob = format!("{}/{}", self.project.upload_prefix(self.id), self.paths.len());
+            let (size, sha256) = self.project.blobs.put_stream(&blob, &mut content, &self.runtime)?;
+            self.kept.push(StoredFile { entry: FileEntry { name, size, sha256 }, blob });
+        } else {
+            std::io::copy(&mut content, &mut std::io::sink())?;
+        }
+        Ok(())
+    }
+
+    /// Records the files of the model's own folder, and deletes any others.
+    pub fn finish(mut self) -> Result<UploadRow> {
+        ensure!(!self.is_empty(), BadUpload, "the upload holds no files");
+        let folder = model_folder(self.paths.iter().map(String::as_str))?;
+        let in_folder = |path: &str| path.strip_prefix(folder).filter(|name| !name.contains('/')).map(String::from);
+        let mut files = UploadFiles::default();
+        for mut file in std::mem::take(&mut self.kept) {
+            match in_folder(&file.entry.name) {
+                Some(name) => {
+                    file.entry.name = name;
+                    files.kept.push(file);
+                }
+                None => self.runtime.block_on(self.project.blobs.delete(&file.blob))?,
+            }
+        }
+        files.passed_over =
+            self.paths.iter().filter(|path| !worth_keeping(path)).filter_map(|path| in_folder(path)).collect();
+        let row = self.runtime.block_on(self.project.keep_upload(self.id, &files))?;
+        self.finished = true;
+        Ok(row)
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        if !self.finished
+            && let Err(error) =
+                self.runtime.block_on(self.project.blobs.delete_under(&self.project.upload_prefix(self.id)))
+        {
+            tracing::warn!(%error, upload = %self.id, "an unfinished upload could not be deleted");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Settings in, a running service out.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::serve::ListenerExt;
+use tokio::{net::TcpListener, runtime::Handle, task::JoinHandle};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    api::{self, App},
+    data_dir::Lease,
+    domain::{Code, Result},
+    jobs::Workers,
+    library::Library,
+    settings::{Role, Settings},
+    store::{JobWatch, Store, embedded::Cluster},
+};
+
+/// How long requests under way have to end once the server is stopping.
+const DRAIN: Duration = Duration::from_secs(5);
+
+pub struct Server {
+    /// `None` for a worker.
+    pub address: Option<SocketAddr>,
+    pub key: String,
+    pub store: Store,
+    stopping: DropGuard,
+    http: Option<JoinHandle<()>>,
+    workers: Option<Workers>,
+    cluster: Option<Cluster>,
+    pub lease: Lease,
+}
+
+impl Server {
+    pub async fn start(settings: &Settings, lease: Lease) -> Result<Self> {
+        let folder = lease.folder().path();
+        let library = Arc::new(Library::new(settings.library()?, Handle::current())?);
+        let listener = if settings.role == Role::Worker { None } else { Some(bind(settings.listen).await?) };
+        let key = lease.admin_key(settings.api_key.as_deref())?;
+
+        let (database, cluster) = match &settings.database_url {
+            // The parser's own message could quote the password.
+            Some(url) => (
+                url.parse().map_err(|_| {
+                    Code::InvalidSettings
+                        .because("the database URL is not of the form postgres://USER:PASSWORD@HOST/DATABASE")
+                })?,
+                None,
+            ),
+            None => Cluster::start(&folder.join("postgres"), settings.postgres_bin.as_deref())
+                .await
+                .map(|cluster| (cluster.connect_options(), Some(cluster)))?,
+        };
+        let store = Store::open(database, &folder.join("blobs")).await?;
+        let project = store.default_project().await?;
+
+        let stopping = CancellationToken::new();
+        let (mut address, mut http, mut workers) = (None, None, None);
+        let guard = stopping.clone().drop_guard();
+        if settings.role != Role::Api {
+            workers = Some(Workers::start(store.clone(), library.clone(), stopping.clone()).await?);
+        }
+        if let Some(listener) = listener {
+            project.set_admin_key(&key).await?;
+            let watch = JobWatch::start(&store, stopping.clone()).await?;
+            let max_upload_bytes = settings.max_upload_mib.saturating_mul(1 << 20);
+            let router = api::router(App {
+                store: store.clone(),
+                library,
+                watch,
+                max_upload_bytes,
+                scratch: folder.into(),
+                stopping: stopping.clone(),
+            });
+            address = Some(listener.local_addr()?);
+            let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+            http = Some(tokio::spawn(async {
+                drop(axum::serve(listener, router).with_graceful_shutdown(stopping.cancelled_owned()).await)
+            }));
+        }
+        Ok(Self { address, key, store, stopping: guard, http, workers, cluster, lease })
+    }
+
+    /// Ends the requests under way, hands running jobs back to the queue, and stops Postgres last.
+    pub async fn stop(self) {
+        drop(self.stopping);
+        if let Some(mut http) = self.http
+            && tokio::time::timeout(DRAIN, &mut http).await.is_err()
+        {
+            http.abort();
+        }
+        if let Some(workers) = self.workers {
+            workers.stopped().await;
+        }
+        tokio::time::timeout(DRAIN, self.store.pool.close()).await.ok();
+        if let Some(cluster) = self.cluster {
+            cluster.stop().await;
+        }
+    }
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    let bound = TcpListener::bind(address).await;
+    bound.map_err(|error| {
+        Code::InvalidSettings
+            .because(format!("cannot listen on {address} ({error}); choose another address with --listen"))
+    })
+}

@@ -1,0 +1,108 @@
+//! Settings: the defaults in `config/default.toml`, under a file, the environment and flags.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use config::{Config, File, FileFormat};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    checkpoint::hub::HubSettings,
+    domain::{Code, Result, ensure},
+    engine::Compute,
+    library::LibrarySettings,
+};
+
+const SHORTEST_KEY: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    All,
+    Api,
+    Worker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    Auto,
+    Text,
+    Json,
+}
+
+/// `config/default.toml` explains each. Not `Debug`, since it holds secrets.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub role: Role,
+    pub device: String,
+    pub model_root: Vec<PathBuf>,
+    pub offline: bool,
+    pub max_upload_mib: u64,
+    pub log: String,
+    pub log_format: LogFormat,
+    pub data_dir: Option<PathBuf>,
+    pub database_url: Option<String>,
+    pub postgres_bin: Option<PathBuf>,
+    pub api_key: Option<String>,
+    pub memory_budget_mib: Option<u64>,
+    pub hub_endpoint: Option<String>,
+    pub hub_cache: Option<PathBuf>,
+}
+
+impl Settings {
+    /// `overrides` is a JSON object of the settings given as flags or in the environment.
+    /// No file is read unless named: the working folder may be a suspect's.
+    pub fn load(file: Option<&std::path::Path>, overrides: &serde_json::Value) -> Result<Self> {
+        let invalid =
+            |error: config::ConfigError| Code::InvalidSettings.because(format!("the settings are not valid: {error}"));
+        let mut layers =
+            Config::builder().add_source(File::from_str(include_str!("../config/default.toml"), FileFormat::Toml));
+        if let Some(file) = file {
+            layers = layers.add_source(File::from(file).format(FileFormat::Toml));
+        }
+        let settings: Self = layers
+            .add_source(Config::try_from(overrides).map_err(invalid)?)
+            .build()
+            .and_then(Config::try_deserialize)
+            .map_err(invalid)?;
+        let usable = |key: &String| key.len() >= SHORTEST_KEY && key.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(
+            settings.api_key.as_ref().is_none_or(usable),
+            InvalidSettings,
+            "the API key needs {SHORTEST_KEY} or more printable ASCII characters, with no spaces"
+        );
+        Ok(settings)
+    }
+
+    pub fn data_dir(&self) -> Result<PathBuf> {
+        let folder = self.data_dir.clone().or_else(|| Some(dirs::data_local_dir()?.join("forebear")));
+        folder.ok_or_else(|| Code::InvalidSettings.because("there is no home folder to keep data in; pass --data-dir"))
+    }
+
+    pub fn library(&self) -> Result<LibrarySettings> {
+        let runs_jobs = self.role != Role::Api;
+        let hub_offline = std::env::var("HF_HUB_OFFLINE")
+            .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()));
+        Ok(LibrarySettings {
+            roots: self.model_root.clone(),
+            runs_jobs,
+            hub: HubSettings {
+                offline: self.offline || hub_offline,
+                endpoint: self.hub_endpoint.clone(),
+                cache: self.hub_cache.clone(),
+            },
+            compute: if runs_jobs { Compute::new(self.device.parse()?)? } else { Compute::cpu() },
+            memory_budget: self
+                .memory_budget_mib
+                .map_or_else(|| machine_memory() / 2, |mib| mib.saturating_mul(1 << 20)),
+        })
+    }
+}
+
+fn machine_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory())
+}

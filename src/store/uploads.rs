@@ -1,0 +1,98 @@
+//! Uploaded checkpoints.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::{PgConnection, types::Json};
+use uuid::Uuid;
+
+use super::{Page, Project};
+use crate::domain::{FileEntry, Location, ModelName, Result, fail};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredFile {
+    #[serde(flatten)]
+    pub entry: FileEntry,
+    pub blob: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct UploadFiles {
+    pub kept: Vec<StoredFile>,
+    /// Files of the model's folder that no job could read. Their names explain some errors.
+    pub passed_over: Vec<String>,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct UploadRow {
+    pub id: Uuid,
+    pub files: Json<UploadFiles>,
+    pub created_at: DateTime<Utc>,
+}
+
+impl Project {
+    pub fn upload_prefix(&self, id: Uuid) -> String {
+        format!("{}/uploads/{id}", self.id)
+    }
+
+    pub async fn keep_upload(&self, id: Uuid, files: &UploadFiles) -> Result<UploadRow> {
+        let sql =
+            "INSERT INTO uploads (id, project_id, files) VALUES ($1, $2, $3::json) RETURNING id, files, created_at";
+        Ok(sqlx::query_as(sql).bind(id).bind(self.id).bind(serde_json::to_string(files)?).fetch_one(&self.pool).await?)
+    }
+
+    pub async fn upload(&self, id: Uuid) -> Result<Option<UploadRow>> {
+        let sql = "SELECT id, files, created_at FROM uploads WHERE (project_id, id) = ($1, $2)";
+        Ok(sqlx::query_as(sql).bind(self.id).bind(id).fetch_optional(&self.pool).await?)
+    }
+
+    pub async fn uploads(&self, page: Page) -> Result<Vec<UploadRow>> {
+        let sql = "SELECT id, files, created_at FROM uploads WHERE project_id = $1 AND ($2 IS NULL OR id < $2) ORDER BY id DESC LIMIT $3";
+        Ok(sqlx::query_as(sql).bind(self.id).bind(page.after).bind(page.limit).fetch_all(&self.pool).await?)
+    }
+
+    pub(super) async fn delete_upload_row(&self, connection: &mut PgConnection, id: Uuid) -> Result<()> {
+        self.refuse_if_in_use(connection, &ModelName::Upload(id).to_string()).await?;
+        sqlx::query("DELETE FROM uploads WHERE (project_id, id) = ($1, $2)")
+            .bind(self.id)
+            .bind(id)
+            .execute(connection)
+            .await?;
+        Ok(())
+    }
+
+    /// Refused while an unfinished job needs the upload, or a registered model has no other copy.
+    pub async fn delete_upload(&self, id: Uuid) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        self.delete_upload_row(&mut transaction, id).await?;
+        let sql = "DELETE FROM copies WHERE project_id = $1 AND location = $2 RETURNING digest";
+        let digest: Option<String> = sqlx::query_scalar(sql)
+            .bind(self.id)
+            .bind(Json(Location::Upload(id)))
+            .fetch_optional(&mut *transaction)
+            .await?;
+        let mut prefixes = vec![self.upload_prefix(id)];
+        if let Some(digest) = digest {
+            let sql = "SELECT EXISTS (SELECT FROM copies WHERE (project_id, digest) = ($1, $2)),
+                              (SELECT min(name) FROM models WHERE (project_id, digest) = ($1, $2))";
+            let (copied, name): (bool, Option<String>) =
+                sqlx::query_as(sql).bind(self.id).bind(&digest).fetch_one(&mut *transaction).await?;
+            if !copied {
+                if let Some(name) = name {
+                    fail!(
+                        InUse,
+                        "the upload holds the only files of the registered model {name}; delete the model instead"
+                    );
+                }
+                self.refuse_if_in_use(&mut transaction, &digest).await?;
+            }
+            if self.forget_if_unused(&mut transaction, &digest).await? {
+                prefixes.push(self.content_prefix(&digest));
+            }
+        }
+        transaction.commit().await?;
+        for prefix in prefixes {
+            self.blobs.delete_under(&prefix).await?;
+        }
+        Ok(())
+    }
+}
