@@ -10,24 +10,20 @@ use crate::domain::{Code, Error, Result, ensure, fail};
 
 /// The folders that `file:` models may be read from.
 #[derive(Clone, Debug, Default)]
-pub struct Roots {
-    /// Each root as it was given and with its links resolved.
-    roots: Vec<(PathBuf, PathBuf)>,
-}
+pub struct Roots(Vec<PathBuf>);
 
 impl Roots {
     pub fn new(folders: &[PathBuf]) -> Result<Self> {
         let resolve = |folder: &PathBuf| {
-            let unusable = |error| {
+            folder.canonicalize().map_err(|error| {
                 Code::InvalidSettings.because(format!("the model root {} cannot be used: {error}", folder.display()))
-            };
-            Ok((std::path::absolute(folder).map_err(unusable)?, folder.canonicalize().map_err(unusable)?))
+            })
         };
-        Ok(Self { roots: folders.iter().map(resolve).collect::<Result<_>>()? })
+        folders.iter().map(resolve).collect::<Result<_>>().map(Self)
     }
 
     fn hold(&self, real: &Path) -> bool {
-        self.roots.iter().any(|(_, root)| real.starts_with(root))
+        self.0.iter().any(|root| real.starts_with(root))
     }
 
     fn outside(path: &Path) -> Error {
@@ -39,7 +35,7 @@ impl Roots {
 
     /// The real folder that a `file:` path means. A relative path is tried under each root.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        let mut found = self.roots.iter().filter_map(|(_, root)| root.join(path).canonicalize().ok());
+        let mut found = self.0.iter().filter_map(|root| root.join(path).canonicalize().ok());
         if let Some(real) = found.find(|real| self.hold(real)) {
             ensure!(
                 real.is_dir(),
@@ -51,12 +47,16 @@ impl Roots {
         }
         // What exists outside the roots is none of the caller's business, so only a path whose
         // nearest real ancestor is inside them is called missing.
-        let inside = self.roots.iter().any(|(given, root)| {
-            let full = root.join(path);
-            let ancestor = full.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
-            (full.starts_with(given) || full.starts_with(root)) && ancestor.is_some_and(|real| self.hold(&real))
-        });
-        if inside && !path.components().any(|part| part == Component::ParentDir) {
+        let inside = |root: &PathBuf| {
+            root.join(path)
+                .ancestors()
+                .find_map(|ancestor| ancestor.canonicalize().ok())
+                .is_some_and(|real| self.hold(&real))
+        };
+        if !self.0.is_empty()
+            && self.0.iter().all(inside)
+            && !path.components().any(|part| part == Component::ParentDir)
+        {
             fail!(ModelNotFound, "there is no folder {}", path.display());
         }
         Err(Self::outside(path))

@@ -98,8 +98,23 @@ impl Compute {
         self.device.is_cuda().then_some(DType::BF16)
     }
 
-    pub(super) fn linear(&self, input: &Tensor, linear: &Linear) -> Result<Tensor> {
-        if self.fused { cpu::linear(input, linear) } else { portable::linear(input, linear) }
+    /// The projection of each row, added `onto` the same row of another matrix if one is given.
+    pub(super) fn linear(&self, input: &Tensor, linear: &Linear, onto: Option<&Tensor>) -> Result<Tensor> {
+        if self.fused {
+            return cpu::linear(input, linear, onto);
+        }
+        let output = portable::linear(input, linear)?;
+        Ok(if let Some(onto) = onto { (output + onto)? } else { output })
+    }
+
+    /// The projection into main memory that the caller reuses, for outputs too large to allocate each time.
+    pub(super) fn linear_into(&self, input: &Tensor, linear: &Linear, output: &mut Vec<f32>) -> Result<()> {
+        if self.fused {
+            output.resize(input.dim(0)? * linear.weight.dim(0)?, 0.0);
+            return cpu::linear_into(input, linear, output, faer::Accum::Replace);
+        }
+        *output = portable::linear(input, linear)?.flatten_all()?.to_vec1()?;
+        Ok(())
     }
 
     pub(super) fn norm(&self, input: &Tensor, norm: &Norm) -> Result<Tensor> {

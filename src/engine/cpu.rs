@@ -19,7 +19,7 @@ use crate::{
 const ROWS_A_TASK: usize = 16;
 
 /// Outputs whose weights are widened and multiplied together, while they are in the cache.
-const OUTPUTS_A_TASK: usize = 192;
+const OUTPUTS_A_TASK: usize = 96;
 
 fn with_storage<R>(tensor: &Tensor, read: impl FnOnce(&CpuStorage, std::ops::Range<usize>) -> Result<R>) -> Result<R> {
     let (storage, layout) = tensor.storage_and_layout();
@@ -30,7 +30,7 @@ fn with_storage<R>(tensor: &Tensor, read: impl FnOnce(&CpuStorage, std::ops::Ran
 }
 
 /// Lends a contiguous f32 tensor's values.
-pub(super) fn with_values<R>(tensor: &Tensor, read: impl FnOnce(&[f32]) -> Result<R>) -> Result<R> {
+fn with_values<R>(tensor: &Tensor, read: impl FnOnce(&[f32]) -> Result<R>) -> Result<R> {
     with_storage(tensor, |storage, range| read(&storage.as_slice::<f32>()?[range]))
 }
 
@@ -82,32 +82,34 @@ fn widen<'a>(storage: &'a CpuStorage, range: std::ops::Range<usize>, buffer: &'a
     Ok(buffer)
 }
 
-pub(super) fn linear(input: &Tensor, linear: &Linear) -> Result<Tensor> {
+pub(super) fn linear(input: &Tensor, linear: &Linear, onto: Option<&Tensor>) -> Result<Tensor> {
+    let shape = (input.dim(0)?, linear.weight.dim(0)?);
+    let (mut output, accumulate) = match onto {
+        Some(_) => (optional_values(onto)?, Accum::Add),
+        None => (vec![0.0; shape.0 * shape.1], Accum::Replace),
+    };
+    linear_into(input, linear, &mut output, accumulate)?;
+    Ok(Tensor::from_vec(output, shape, &Device::Cpu)?)
+}
+
+pub(super) fn linear_into(input: &Tensor, linear: &Linear, output: &mut [f32], accumulate: Accum) -> Result<()> {
     let ((rows, inputs), outputs) = (input.dims2()?, linear.weight.dim(0)?);
-    let bias = optional_values(linear.bias.as_ref())?;
-    let (mut output, accumulate) =
-        if bias.is_empty() { (vec![0.0; rows * outputs], Accum::Replace) } else { (bias.repeat(rows), Accum::Add) };
-    let threads = rayon::current_num_threads();
-    let tasks = outputs.div_ceil(OUTPUTS_A_TASK).next_multiple_of(threads).min(outputs);
     with_values(input, |input| {
         let input = MatRef::from_row_major_slice(input, rows, inputs);
         with_storage(&linear.weight, |weights, whole| {
-            let mut rest = MatMut::from_row_major_slice_mut(&mut output, rows, outputs);
-            let mut parts = Vec::new();
-            for task in 0..tasks {
-                let (first, end) = (task * outputs / tasks, (task + 1) * outputs / tasks);
-                let (part, after) = rest.split_at_col_mut(end - first);
-                parts.push((whole.start + first * inputs..whole.start + end * inputs, part));
-                rest = after;
-            }
-            parts.into_par_iter().try_for_each_init(Vec::new, |buffer, (range, part)| {
-                let weights = MatRef::from_row_major_slice(widen(weights, range, buffer)?, part.ncols(), inputs);
-                matmul(part, accumulate, input, weights.transpose(), 1.0, Par::Seq);
+            let parts = MatMut::from_row_major_slice_mut(output, rows, outputs).par_col_chunks_mut(OUTPUTS_A_TASK);
+            parts.enumerate().try_for_each_init(Vec::new, |buffer, (task, part)| {
+                let first = whole.start + task * OUTPUTS_A_TASK * inputs;
+                let weights = widen(weights, first..first + part.ncols() * inputs, buffer)?;
+                let weights = MatRef::from_row_major_slice(weights, part.ncols(), inputs);
+                matmul(part.transpose_mut(), accumulate, weights, input.transpose(), 1.0, Par::Seq);
                 Ok(())
             })
         })
     })?;
-    Ok(Tensor::from_vec(output, (rows, outputs), &Device::Cpu)?)
+    let bias = optional_values(linear.bias.as_ref())?;
+    output.chunks_mut(outputs).for_each(|row| simd::add_scaled(row, 1.0, &bias));
+    Ok(())
 }
 
 pub(super) fn norm(input: &Tensor, norm: &Norm) -> Result<Tensor> {

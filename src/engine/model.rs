@@ -7,7 +7,6 @@ use candle_core::{DType, Tensor};
 use super::{
     Compute,
     compute::{Linear, Norm},
-    cpu,
 };
 use crate::{
     checkpoint::{Activation, Affine, Checkpoint, Positions, Role, Rows, Spec},
@@ -169,12 +168,9 @@ impl Model {
         Ok(Linear { weight: Tensor::cat(&matrices, 0)?, bias: biased.then(|| self.vector(bias)).transpose()? })
     }
 
-    /// Applies the output head to states that have had the final norm, and lends the logits, a
-    /// row after another, with the length of a row.
-    pub fn with_logits<R>(&self, states: Rows, read: impl FnOnce(&[f32], usize) -> Result<R>) -> Result<R> {
+    /// Applies the output head to states that have had the final norm. `logits` receives a row for each.
+    pub fn logits(&self, states: Rows, logits: &mut Vec<f32>) -> Result<()> {
         let head = self.fetch(&self.head, || self.linear(&[self.checkpoint.head()?]))?;
-        let logits = self.compute.linear(&self.upload(states)?, &head)?.to_device(&candle_core::Device::Cpu)?;
-        let vocabulary = logits.dim(1)?;
-        cpu::with_values(&logits, |values| read(values, vocabulary))
+        self.compute.linear_into(&self.upload(states)?, &head, logits)
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use candle_core::Tensor;
+use rayon::prelude::*;
 
-use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads, model::Block};
+use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads, model::Block, simd};
 use crate::{
     checkpoint::{Positions, Role, Rows},
     domain::{Progress, Result, ensure},
@@ -46,7 +47,11 @@ impl<'m> Pass<'m> {
         let (spec, compute) = (self.model.spec(), &self.model.compute);
         let block = self.model.block(self.layers_done)?;
         let qkv = self.by_tile(progress, |first, count| {
-            compute.linear(&compute.norm(&self.residual.narrow(0, first, count)?, &block.attention_norm)?, &block.qkv)
+            compute.linear(
+                &compute.norm(&self.residual.narrow(0, first, count)?, &block.attention_norm)?,
+                &block.qkv,
+                None,
+            )
         })?;
         let heads = Heads {
             queries: spec.heads,
@@ -64,16 +69,19 @@ impl<'m> Pass<'m> {
 
     fn finish_block(&self, block: &Block, residual: &Tensor, attended: &Tensor) -> Result<Tensor> {
         let compute = &self.model.compute;
-        let residual = (residual + compute.linear(attended, &block.attention_output)?)?;
-        let neurons = compute.linear(&compute.norm(&residual, &block.mlp_norm)?, &block.mlp_input)?;
+        let residual = compute.linear(attended, &block.attention_output, Some(residual))?;
+        let neurons = compute.linear(&compute.norm(&residual, &block.mlp_norm)?, &block.mlp_input, None)?;
         let active = compute.activate(&neurons, self.model.activation, block.gated)?;
-        Ok((residual + compute.linear(&active, &block.mlp_output)?)?)
+        compute.linear(&active, &block.mlp_output, Some(&residual))
     }
 
-    fn by_tile(&self, progress: &Progress, work: impl Fn(usize, usize) -> Result<Tensor>) -> Result<Tensor> {
+    fn by_tile(&self, progress: &Progress, work: impl Fn(usize, usize) -> Result<Tensor> + Sync) -> Result<Tensor> {
         let rows = self.ancestry.len();
-        let tiles = if self.residual.device().is_cpu() { rows.div_ceil(TILE) } else { 1 };
-        let parts = (0..tiles).map(|tile| {
+        // With rows enough, each thread takes tiles of its own and never waits for another.
+        let (needed, threads) = (rows.div_ceil(TILE), rayon::current_num_threads());
+        let tiles = if rows >= threads * TILE / 3 { needed.next_multiple_of(threads) } else { needed };
+        let tiles = if self.residual.device().is_cpu() { tiles } else { 1 };
+        let parts = (0..tiles).into_par_iter().map(|tile| {
             progress.check()?;
             let first = tile * rows / tiles;
             work(first, (tile + 1) * rows / tiles - first)
@@ -114,19 +122,20 @@ impl<'m> Pass<'m> {
     /// one row from here on, and the unpatched sequence runs on beside it.
     pub fn branch(&mut self, branches: &[&[RowId]], shifts: &Rows) -> Result<RowId> {
         let first = self.ancestry.len();
-        let mut added = Rows::zeros(0, shifts.width());
+        if branches.is_empty() {
+            return Ok(first);
+        }
+        let mut patched = self.read(&branches.concat())?;
         for (rows, shift) in branches.iter().zip(shifts.iter()) {
             let mut copies = HashMap::new();
             for &row in *rows {
                 let parent = self.ancestry.parent(row).map(|parent| copies.get(&parent).copied().unwrap_or(parent));
-                copies.insert(row, self.ancestry.push(parent));
-                added.push(shift);
+                let copy = self.ancestry.push(parent);
+                copies.insert(row, copy);
+                simd::add_scaled(patched.row_mut(copy - first), 1.0, shift);
             }
         }
-        if added.count() > 0 {
-            let patched = (self.gather(&branches.concat())? + self.model.upload(added)?)?;
-            self.residual = Tensor::cat(&[&self.residual, &patched], 0)?;
-        }
+        self.residual = Tensor::cat(&[&self.residual, &self.model.upload(patched)?], 0)?;
         Ok(first)
     }
 }

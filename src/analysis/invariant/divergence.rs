@@ -5,6 +5,9 @@ use crate::engine::simd::{self, vectorized};
 /// How many of the most changed tokens are kept.
 const TOP_TOKENS: usize = 5;
 
+/// The least log-probability that counts. It keeps products out of the slow subnormal range.
+const FLOOR: f32 = -60.0;
+
 /// An unpatched next-token distribution.
 pub struct Baseline {
     logits: Vec<f32>,
@@ -19,6 +22,8 @@ pub struct Divergence {
     pub kl: f64,
     /// The mean squared change of the raw logits.
     pub mse: f64,
+    /// What the patched weights must be divided by to be probabilities.
+    pub total: f64,
 }
 
 impl Baseline {
@@ -31,7 +36,7 @@ impl Baseline {
                 let (mut log_p, mut p) = (logits.to_vec(), logits.to_vec());
                 for (log_p, p) in log_p.iter_mut().zip(&mut p) {
                     *log_p = *log_p - highest - log_total;
-                    *p = simd::exp(*log_p);
+                    *p = simd::exp(log_p.max(FLOOR));
                 }
                 Self { mass: simd::sum(&p, &p, |p, _| p.into()), logits: logits.to_vec(), log_p, p }
             },
@@ -39,13 +44,13 @@ impl Baseline {
     }
 
     /// With δ the change of the logits, `KL = log Σ p · exp(δ - E_p[δ])`. Centring δ first keeps
-    /// small divergences exact when all logits move together. `patched_p` receives the patched
-    /// distribution.
-    pub fn compare(&self, patched: &[f32], patched_p: &mut [f32]) -> Divergence {
+    /// small divergences exact when all logits move together. `weights` receives the patched
+    /// distribution, up to a factor.
+    pub fn compare(&self, patched: &[f32], weights: &mut [f32]) -> Divergence {
         vectorized(
             #[inline(always)]
             || {
-                let work = patched_p;
+                let work = weights;
                 for ((change, patched), base) in work.iter_mut().zip(patched).zip(&self.logits) {
                     *change = patched - base;
                 }
@@ -54,14 +59,11 @@ impl Baseline {
                 let centre = drift as f32;
                 let excess = simd::max(work, &self.log_p, |change, log_p| log_p + (change - centre)).max(0.0);
                 for (value, log_p) in work.iter_mut().zip(&self.log_p) {
-                    *value = simd::exp(log_p + (*value - centre - excess));
+                    *value = simd::exp((log_p + (*value - centre - excess)).max(FLOOR));
                 }
                 let total = simd::sum(work, work, |value, _| value.into());
-                let scale = total.recip() as f32;
-                // The floor keeps products out of the slow subnormal range.
-                work.iter_mut().for_each(|value| *value = value.max(1e-30) * scale);
                 let kl = (total / self.mass).ln() + f64::from(excess) + f64::from(centre) - drift;
-                Divergence { kl: if kl < 0.0 { 0.0 } else { kl }, mse }
+                Divergence { kl: if kl < 0.0 { 0.0 } else { kl }, mse, total }
             },
         )
     }
@@ -109,7 +111,8 @@ mod tests {
     #[test]
     fn the_most_changed_tokens_come_first() {
         let (baseline, mut p) = (Baseline::new(&[0.0, 0.0, 1.0]), [0.0; 3]);
-        assert_eq!(baseline.compare(&[3.0, 0.0, 1.0], &mut p).mse, 3.0);
-        assert_eq!(baseline.most_changed(&p), [0, 2, 1]);
+        let Divergence { mse, total, .. } = baseline.compare(&[3.0, 0.0, 1.0], &mut p);
+        assert_eq!(mse, 3.0);
+        assert_eq!(baseline.most_changed(&p.map(|weight| weight / total as f32)), [0, 2, 1]);
     }
 }

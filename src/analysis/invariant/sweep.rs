@@ -250,9 +250,7 @@ impl Sweeper<'_> {
     /// What is added to the anchor's state, a row a donor.
     fn shifts(&self, group: &Group, swap: &Swap, directions: &Mat<f64>) -> Mat<f64> {
         let whole = self.states.shifts(&group.anchor, swap.donor.prompts(group, self.set), Site::Block(swap.layer));
-        let basis = directions.subcols(0, swap.k_used.min(directions.ncols()));
-        let invariant = &whole * basis * basis.transpose();
-        Scale(swap.alpha) * if swap.component == Component::Invariant { invariant } else { whole - invariant }
+        Scale(swap.alpha) * swap.component.of(&whole, directions.subcols(0, swap.k_used.min(directions.ncols())))
     }
 
     fn measure(
@@ -263,16 +261,17 @@ impl Sweeper<'_> {
         progress: &Progress,
     ) -> Result<Vec<Effect>> {
         let vocabulary = self.model.checkpoint().head()?.weight.rows();
-        let mut effects = Vec::new();
+        let (mut effects, mut logits) = (Vec::new(), Vec::with_capacity(LOGITS_AT_ONCE + vocabulary));
         for part in cut(rows_of_swaps, Vec::len, LOGITS_AT_ONCE / vocabulary) {
             progress.step(effects.len(), rows_of_swaps.len())?;
             let rows = std::iter::once(base).chain(part.iter().flatten().copied()).collect_vec();
-            effects.extend(self.model.with_logits(pass.read_normed(&rows)?, |logits, _| {
-                let (base, mut rest) = logits.split_at(vocabulary);
-                let baseline = Baseline::new(base);
-                let of_swaps = part.iter().filter_map(|rows| rest.split_off(..rows.len() * vocabulary)).collect_vec();
-                of_swaps.into_par_iter().map(|patched| self.effect(&baseline, patched)).collect::<Result<Vec<_>>>()
-            })?);
+            self.model.logits(pass.read_normed(&rows)?, &mut logits)?;
+            let (base, mut rest) = logits.split_at(vocabulary);
+            let baseline = Baseline::new(base);
+            let of_swaps = part.iter().filter_map(|rows| rest.split_off(..rows.len() * vocabulary)).collect_vec();
+            effects.extend(
+                of_swaps.into_par_iter().map(|patched| self.effect(&baseline, patched)).collect::<Result<Vec<_>>>()?,
+            );
         }
         Ok(effects)
     }
@@ -288,7 +287,11 @@ impl Sweeper<'_> {
                 NumericalFailure,
                 "a patch made the logits overflow; use a smaller alpha"
             );
-            simd::add_scaled(&mut mean_p, vocabulary as f32 / patched_logits.len() as f32, &p);
+            simd::add_scaled(
+                &mut mean_p,
+                (vocabulary as f64 / patched_logits.len() as f64 / divergence.total) as f32,
+                &p,
+            );
             donor_kl.push(divergence.kl);
             donor_mse.push(divergence.mse);
         }

@@ -1,5 +1,6 @@
 //! What a sweep varies, and the limits on it.
 
+use faer::{Mat, MatRef};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -23,6 +24,14 @@ pub enum Component {
     Invariant,
     /// `α · (I - UUᵀ)(z_donor - z_anchor)`.
     Nuisance,
+}
+
+impl Component {
+    /// This component of each row, with `basis` as U.
+    pub fn of(self, rows: &Mat<f64>, basis: MatRef<'_, f64>) -> Mat<f64> {
+        let invariant = rows * basis * basis.transpose();
+        if self == Self::Invariant { invariant } else { rows - invariant }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, strum::Display)]

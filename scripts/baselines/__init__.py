@@ -1,0 +1,1 @@
+"""The analyses written the plain way in PyTorch and SciPy: independent answers, and speed baselines."""

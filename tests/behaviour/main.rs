@@ -1,0 +1,14 @@
+//! The product's behaviour, through its HTTP interface, its command line and its library.
+
+mod attribution;
+mod bad_checkpoints;
+mod command_line;
+mod engine;
+mod hub;
+mod jobs;
+mod models;
+mod probe_files;
+mod service;
+mod support;
+mod uploads;
+mod zones;

@@ -1,0 +1,47 @@
+//! What the tests share: a running service, and checkpoints made to order.
+
+mod checkpoints;
+mod service;
+
+use std::path::PathBuf;
+
+pub use checkpoints::{Llama, NEURONS};
+use serde_json::Value;
+pub use service::{Answer, Service};
+
+/// A tiny checkpoint that transformers wrote.
+pub fn fixture(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+/// What transformers computes from it.
+pub fn expected(name: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(fixture(name).join("expected.json")).unwrap()).unwrap()
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+pub fn numbers(value: &Value) -> Vec<f64> {
+    items(value).iter().map(number).collect()
+}
+
+/// Compares magnitudes: each value within `tolerance` of the expected one's size, or of 1e-3.
+#[track_caller]
+pub fn assert_close(ours: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(ours.len(), expected.len());
+    for (ours, expected) in ours.iter().zip(expected) {
+        assert!((ours - expected).abs() <= tolerance * expected.abs().max(1e-3), "{ours} is not {expected}");
+    }
+}
+
+/// Every file under a folder.
+pub fn files_under(folder: &std::path::Path) -> Vec<PathBuf> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
