@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Write the tiny random checkpoints in tests/fixtures, with what transformers computes from each."""
+"""Write the tiny random checkpoints in tests/fixtures, with what the baselines compute from them."""
 
 import json
+import random
 import re
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from baselines import zones
+from baselines import autoencoders, spectral, zones
 
 ROOT = Path(__file__).parent.parent
 GROUPS = json.loads((ROOT / "assets/probes.json").read_text())["groups"]
@@ -19,13 +20,29 @@ LLAMA = {"hidden_size": 32, "intermediate_size": 128, "num_hidden_layers": 3, "n
 
 # Each differs from the others in as many ways as the decoder has branches.
 FIXTURES: dict[str, tuple[str, torch.dtype, dict[str, Any]]] = {
-    "llama": ("llama", torch.bfloat16, {
-        **LLAMA, "num_key_value_heads": 2, "head_dim": 12, "attention_bias": True, "max_position_embeddings": 256,
-        "rope_parameters": {**ROTARY, "original_max_position_embeddings": 32},
-    }),
-    "gpt2": ("gpt2", torch.float16, {
-        "n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": 128, "scale_attn_by_inverse_layer_idx": True,
-    }),
+    "llama": (
+        "llama",
+        torch.bfloat16,
+        {
+            **LLAMA,
+            "num_key_value_heads": 2,
+            "head_dim": 12,
+            "attention_bias": True,
+            "max_position_embeddings": 256,
+            "rope_parameters": {**ROTARY, "original_max_position_embeddings": 32},
+        },
+    ),
+    "gpt2": (
+        "gpt2",
+        torch.float16,
+        {
+            "n_embd": 32,
+            "n_layer": 3,
+            "n_head": 4,
+            "n_positions": 128,
+            "scale_attn_by_inverse_layer_idx": True,
+        },
+    ),
 }
 
 
@@ -51,6 +68,49 @@ def expected(model: Any, tokenizer: Any) -> dict[str, Any]:
     }
 
 
+def write_spectral(model: Any, tokenizer: Any, folder: Path) -> None:
+    """Sets of random words from the tokenizer, and every spectral analysis of them."""
+    rng, words = random.Random(0), sorted(word for word in tokenizer.get_vocab() if word.isalpha())
+    concepts = {
+        name: [rng.sample(words, 2) for _ in range(count)] for name, count in zip("abcd", (6, 9, 9, 14), strict=True)
+    }
+    concepts["a"][0][1] = "house cats"
+    passages = zones.prompts_of(GROUPS)[:3]
+    sentences = [[rng.choice(words[:40]) for _ in range(8)] for _ in range(50)]
+    tags = ["NOUN", "VERB", "ADJ", "PUNCT"]
+    rows = [[f"{i}\t{w}\t_\t{tags[words.index(w) % 4]}" + "\t_" * 6 for i, w in enumerate(s, 1)] for s in sentences]
+    conllu = "".join(f"# text = {' '.join(s)}\n" + "\n".join(r) + "\n\n" for s, r in zip(sentences, rows, strict=True))
+    paired: list[dict[str, Any]] = [dict(zip(("word0", "word1"), rng.sample(words, 2), strict=True)) for _ in range(15)]
+    for pair in paired:
+        for side in "01":
+            pair["contexts" + side] = [" ".join([*rng.sample(words, 5), pair["word" + side]]) for _ in range(2)]
+
+    encoders, decoder = autoencoders.write(folder / "saes", 32, 48, layer=1)
+    (folder / "concepts.csv").write_text(
+        "concept,category,first,second\n"
+        + "".join(
+            f"{name},{'early' if name < 'c' else 'late'},{a},{b}\n"
+            for name, pairs in concepts.items()
+            for a, b in pairs
+        )
+    )
+    (folder / "treebank.conllu").write_text(conllu)
+    (folder / "paired.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in paired))
+    answers = {
+        **spectral.report(model, tokenizer, concepts),
+        "probes": spectral.probes(model, tokenizer, concepts),
+        "passages": passages,
+        "split_injection": spectral.injection(model, tokenizer, concepts, passages, [0, 1], 0.3),
+        "pos_probing": spectral.pos_probing(model, tokenizer, conllu),
+        "transport": spectral.transport(model, tokenizer, paired),
+        "sae": {
+            name: autoencoders.top_features(model, tokenizer, concepts, 1, encode, decoder)
+            for name, encode in encoders.items()
+        },
+    }
+    (folder / "expected.json").write_text(json.dumps(answers) + "\n")
+
+
 def main() -> None:
     torch.set_grad_enabled(False)
     tokenizer = word_tokenizer()
@@ -67,6 +127,8 @@ def main() -> None:
         (folder / "generation_config.json").unlink(missing_ok=True)
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
         (folder / "expected.json").write_text(json.dumps(expected(model, tokenizer)) + "\n")
+        if name == "llama":
+            write_spectral(model, tokenizer, ROOT / "tests/fixtures/spectral")
 
 
 if __name__ == "__main__":

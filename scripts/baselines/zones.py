@@ -39,7 +39,9 @@ def last_token_states(model: Any, tokenizer: Any, prompts: list[str]) -> States:
 
 
 def prompts_of(groups: list[Group]) -> list[str]:
-    lists = [g[split][role] for g in groups for split in ("discovery", "validation") for role in ("preserving", "changing")]
+    lists = [
+        g[split][role] for g in groups for split in ("discovery", "validation") for role in ("preserving", "changing")
+    ]
     return [group["anchor"] for group in groups] + [prompt for prompts in lists for prompt in prompts]
 
 
@@ -74,7 +76,9 @@ def patch(model: Any, ids: list[int], layer: int, deltas: np.ndarray) -> tuple[n
     return kl.numpy(), ((logits[1:] - logits[0]) ** 2).mean(-1).numpy()
 
 
-def sweep(model: Any, tokenizer: Any, states: States, groups: list[Group], group: Group, k: int, alpha: float) -> list[dict[str, Any]]:
+def sweep(
+    model: Any, tokenizer: Any, states: States, groups: list[Group], group: Group, k: int, alpha: float
+) -> list[dict[str, Any]]:
     """One group's cells, in the service's form."""
     donors = {role: group["validation"][role] for role in ("preserving", "changing")}
     donors["between"] = [other["anchor"] for other in groups if other is not group]
@@ -82,9 +86,13 @@ def sweep(model: Any, tokenizer: Any, states: States, groups: list[Group], group
     cells = []
     for layer in range(len(blocks(model))):
         basis = solve(states, group, layer, k)[1]
-        shift = stack(states, [p for prompts in donors.values() for p in prompts], layer) - states[group["anchor"]][layer]
+        shift = (
+            stack(states, [p for prompts in donors.values() for p in prompts], layer) - states[group["anchor"]][layer]
+        )
         invariant = shift @ basis @ basis.T
-        measured = patch(model, tokenizer(group["anchor"]).input_ids, layer, alpha * np.vstack([invariant, shift - invariant]))
+        measured = patch(
+            model, tokenizer(group["anchor"]).input_ids, layer, alpha * np.vstack([invariant, shift - invariant])
+        )
         kl, mse = (values.reshape(2, -1) for values in measured)
         for row, component in enumerate(("invariant", "nuisance")):
             for donor in donors:

@@ -10,10 +10,7 @@ use safetensors::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{
-    checkpoint::Rows,
-    domain::{Error, Result},
-};
+use crate::domain::{Error, Result, Rows};
 
 /// The key of the description in the file's metadata.
 const DESCRIPTION: &str = "forebear";
@@ -30,6 +27,14 @@ impl BundleWriter {
 
     pub fn matrix(&mut self, name: String, rows: &Rows) {
         self.add(name, Dtype::F32, vec![rows.count(), rows.width()], rows.values());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tensors.is_empty()
+    }
+
+    pub fn vector(&mut self, name: String, values: &[f32]) {
+        self.add(name, Dtype::F32, vec![values.len()], values);
     }
 
     /// For values of about unit size.

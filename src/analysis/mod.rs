@@ -3,7 +3,9 @@
 pub mod algebra;
 pub mod attribution;
 pub mod bundle;
+mod divergence;
 pub mod invariant;
+pub mod spectral;
 pub mod statistics;
 
 /// Raised whenever a change of method can change a result.

@@ -13,7 +13,7 @@ use crate::{
     domain::{Depth, Label, ModelName, Result},
     jobs::{
         attribution::AttributionRequest, comparison::ComparisonRequest, discovery::DiscoveryRequest,
-        projection::ProjectionRequest, sweep::SweepRequest,
+        projection::ProjectionRequest, spectral::SpectralRequest, sweep::SweepRequest,
     },
 };
 
@@ -23,6 +23,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(discover))
         .routes(routes!(sweep))
         .routes(routes!(project))
+        .routes(routes!(report_spectrum))
         .routes(routes!(compare))
 }
 
@@ -64,6 +65,12 @@ async fn sweep(submission: Submission) -> Result<Submitted> {
 #[utoipa::path(post, path = "/v1/projections", tag = "analyses", params(Prefer, IdempotencyKey), request_body = ProjectionRequest, responses(Submitted))]
 async fn project(submission: Submission) -> Result<Submitted> {
     submission.json::<ProjectionRequest>().await
+}
+
+/// Find where concept directions lie in the spectrum of a model's unembedding covariance.
+#[utoipa::path(post, path = "/v1/spectral-reports", tag = "analyses", params(Prefer, IdempotencyKey), request_body = SpectralRequest, responses(Submitted))]
+async fn report_spectrum(submission: Submission) -> Result<Submitted> {
+    submission.json::<SpectralRequest>().await
 }
 
 /// Compare several models.

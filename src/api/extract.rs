@@ -28,8 +28,9 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
 pub struct Query<T>(pub T);
 
-/// Reads options written as in a query string, where a repeated key makes a list.
-pub fn parse_options<T: DeserializeOwned>(options: &str) -> Result<T> {
+/// Reads the options of a query string and of a form's fields. A repeated key makes a list.
+pub fn parse_options<T: DeserializeOwned>(query: &str, fields: Vec<(String, String)>) -> Result<T> {
+    let options = url::form_urlencoded::Serializer::for_suffix(query.to_owned(), 0).extend_pairs(fields).finish();
     serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(options.as_bytes()))
         .map_err(|error| Code::InvalidRequest.because(format!("an option is not valid: {error}")))
 }
@@ -38,7 +39,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        parse_options(parts.uri.query().unwrap_or("")).map(Self)
+        parse_options(parts.uri.query().unwrap_or(""), Vec::new()).map(Self)
     }
 }
 

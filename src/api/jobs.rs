@@ -23,6 +23,7 @@ use crate::{
     analysis::{
         attribution::Attribution,
         invariant::{discovery::Discovery, projection::Projection, sweep::Sweep},
+        spectral::SpectralReport,
     },
     domain::{Error, JobKind, JobStatus, Label, Name, Result, fail},
     jobs::{Reported, comparison::Comparison, model::RegisteredModel},
@@ -43,13 +44,14 @@ pub fn routes() -> OpenApiRouter<App> {
 /// By the job's kind.
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
-#[expect(dead_code, reason = "it only describes results, which are passed on as stored")]
+#[expect(dead_code, clippy::large_enum_variant, reason = "it only describes results, which are passed on as stored")]
 enum JobResult {
     Model(RegisteredModel),
     Attribution(Reported<Attribution>),
     Discovery(Reported<Discovery>),
     Sweep(Reported<Sweep>),
     Projection(Reported<Projection>),
+    Spectral(Reported<SpectralReport>),
     Comparison(Reported<Comparison>),
 }
 

@@ -1,6 +1,6 @@
-//! Reads request bodies: small ones whole, and checkpoints as a stream into the blob store.
+//! Reads request bodies: small ones whole, and forms and archives a file at a time.
 
-use std::{io::Read, time::Duration};
+use std::{io::Read, path::Path, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
@@ -14,7 +14,10 @@ use uuid::Uuid;
 
 use super::App;
 use crate::{
-    checkpoint::archive::{Packing, SNIFF_BYTES, unpack},
+    checkpoint::{
+        archive::{Packing, SNIFF_BYTES, unpack},
+        worth_keeping,
+    },
     datasets::{self, NamedFile},
     domain::{Code, Error, Result, ensure, fail},
     library::upload::Intake,
@@ -31,12 +34,12 @@ const PATIENCE: Duration = Duration::from_secs(120);
 type Chunks = BoxStream<'static, Result<Bytes>>;
 
 pub enum Received {
-    Json(Vec<u8>),
-    Checkpoint(Checkpoint),
+    Plain(Vec<u8>),
+    Files(Files),
 }
 
-/// A checkpoint that has not been read yet.
-pub enum Checkpoint {
+/// Files that have not been read yet.
+pub enum Files {
     Form(Box<Multipart>),
     Archive(Packing, Chunks),
 }
@@ -104,12 +107,16 @@ pub async fn json(app: &App, request: Request) -> Result<Vec<u8>> {
     collect(chunks(app, &parts.headers, body, MAX_JSON_BYTES as u64)?, Vec::new(), MAX_JSON_BYTES).await
 }
 
-/// Tells JSON from a checkpoint by its first bytes.
-pub async fn json_or_checkpoint(app: &App, request: Request) -> Result<Received> {
+pub async fn json_or_files(app: &App, request: Request) -> Result<Received> {
+    receive(app, request, app.max_upload_bytes, MAX_JSON_BYTES).await
+}
+
+/// Tells an archive from a plain body by its first bytes.
+async fn receive(app: &App, request: Request, files_limit: u64, plain_limit: usize) -> Result<Received> {
     let (parts, body) = request.into_parts();
-    let mut chunks = chunks(app, &parts.headers, body, app.max_upload_bytes)?;
+    let mut chunks = chunks(app, &parts.headers, body, files_limit)?;
     if is_form(&parts.headers) {
-        return Ok(Received::Checkpoint(Checkpoint::Form(form(parts, chunks).await?.into())));
+        return Ok(Received::Files(Files::Form(form(parts, chunks).await?.into())));
     }
     let mut start = Vec::new();
     while start.len() < SNIFF_BYTES
@@ -118,58 +125,76 @@ pub async fn json_or_checkpoint(app: &App, request: Request) -> Result<Received>
         start.extend(chunk);
     }
     Ok(match Packing::sniff(&start)? {
-        Some(packing) => Received::Checkpoint(Checkpoint::Archive(
-            packing,
-            futures::stream::iter([Ok(start.into())]).chain(chunks).boxed(),
-        )),
-        None => Received::Json(collect(chunks, start, MAX_JSON_BYTES).await?),
+        Some(packing) => {
+            Received::Files(Files::Archive(packing, futures::stream::iter([Ok(start.into())]).chain(chunks).boxed()))
+        }
+        None => Received::Plain(collect(chunks, start, plain_limit).await?),
     })
 }
 
-/// A set's files and the form's other fields: each `file` part of a form, or else the body itself.
-pub async fn files(app: &App, request: Request) -> Result<(Vec<NamedFile>, Vec<(String, String)>)> {
-    let (parts, body) = request.into_parts();
-    let chunks = chunks(app, &parts.headers, body, datasets::MAX_BYTES as u64)?;
-    if !is_form(&parts.headers) {
-        return Ok((
-            vec![NamedFile { name: String::new(), bytes: collect(chunks, Vec::new(), datasets::MAX_BYTES).await? }],
-            Vec::new(),
-        ));
-    }
-    let (mut form, mut files, mut fields) = (form(parts, chunks).await?, Vec::new(), Vec::new());
-    while let Some(part) = form.next_field().await? {
-        ensure!(files.len() + fields.len() < MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} parts");
-        match (part.file_name().map(String::from), part.name().unwrap_or("").to_owned()) {
-            (Some(name), _) => files.push(NamedFile { name, bytes: part.bytes().await?.into() }),
-            (None, field) => fields.push((field, part.text().await?)),
-        }
-    }
-    Ok((files, fields))
+/// A form's fields other than its files.
+pub type Fields = Vec<(String, String)>;
+
+/// A small set's files, in memory: the parts of a form, the files of an archive, or else the body itself.
+pub async fn small_files(app: &App, request: Request) -> Result<(Vec<NamedFile>, Fields)> {
+    let limit = datasets::MAX_BYTES;
+    let files = match receive(app, request, limit as u64, limit).await? {
+        Received::Plain(bytes) => return Ok((vec![NamedFile { name: String::new(), bytes }], Vec::new())),
+        Received::Files(files) => files,
+    };
+    let (scratch, mut room) = (app.scratch.clone(), limit as u64);
+    let read = move || {
+        let mut all = Vec::new();
+        let fields = files.read(&scratch, &mut |name, content| {
+            let mut bytes = Vec::new();
+            let size = content.take(room + 1).read_to_end(&mut bytes)? as u64;
+            ensure!(
+                size <= room && all.len() < MAX_PARTS,
+                TooLarge,
+                "a set may have {MAX_PARTS} files and {} MiB",
+                limit >> 20
+            );
+            ensure!(name != "[Content_Types].xml", BadDataset, "the file is a workbook; save it as CSV UTF-8");
+            room -= size;
+            all.push(NamedFile { name: name.into(), bytes });
+            Ok(())
+        })?;
+        Ok((all, fields))
+    };
+    tokio::task::spawn_blocking(read).await.map_err(Error::internal)?
 }
 
-impl Checkpoint {
-    /// Stores the files as the upload `id`, and gives the form's other fields.
-    pub async fn store(self, app: &App, project: Project, id: Uuid) -> Result<(UploadRow, Vec<(String, String)>)> {
-        let (runtime, scratch, limit) = (Handle::current(), app.scratch.clone(), app.max_upload_bytes);
-        let take_in = move || {
-            let (mut intake, mut fields) = (Intake::new(project, id, limit, runtime.clone()), Vec::new());
-            match self {
-                Self::Archive(packing, chunks) => {
-                    unpack(packing, reader(chunks), &scratch, |name, file| intake.add(name, file))?
-                }
-                Self::Form(mut form) => {
-                    while let Some(part) = runtime.block_on(form.next_field())? {
-                        let (field, name) = (part.name().unwrap_or("").to_owned(), part.file_name().map(String::from));
-                        let mut content = reader(part.err_into());
-                        match name {
-                            Some(name) => add_part(&mut intake, &name, &mut content, &scratch)?,
-                            None => fields.push(text_field(field, content)?),
-                        }
-                        ensure!(fields.len() <= MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} fields");
-                    }
-                }
+type Visit<'a> = dyn FnMut(&str, &mut dyn Read) -> Result<()> + 'a;
+
+impl Files {
+    /// Shows each file to `visit` as it arrives. It blocks.
+    pub fn read(self, scratch: &Path, visit: &mut Visit<'_>) -> Result<Fields> {
+        let mut form = match self {
+            Self::Archive(packing, chunks) => {
+                return unpack(packing, reader(chunks), scratch, visit).map(|()| Vec::new());
             }
-            Ok((intake.finish()?, fields))
+            Self::Form(form) => form,
+        };
+        let mut fields = Vec::new();
+        while let Some(part) = Handle::current().block_on(form.next_field())? {
+            let (field, name) = (part.name().unwrap_or("").to_owned(), part.file_name().map(String::from));
+            let mut content = reader(part.err_into());
+            match name {
+                Some(name) => read_part(&name, &mut content, scratch, visit)?,
+                None => fields.push(text_field(field, content)?),
+            }
+            ensure!(fields.len() <= MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} fields");
+        }
+        Ok(fields)
+    }
+
+    /// Stores the files as the checkpoint upload `id`.
+    pub async fn store(self, app: &App, project: Project, id: Uuid) -> Result<(UploadRow, Fields)> {
+        let (scratch, limit) = (app.scratch.clone(), app.max_upload_bytes);
+        let take_in = move || {
+            let mut intake = Intake::new(project, id, worth_keeping, limit, Handle::current());
+            let fields = self.read(&scratch, &mut |name, file| intake.add(name, file))?;
+            Ok((intake.finish_model()?, fields))
         };
         tokio::task::spawn_blocking(take_in).await.map_err(Error::internal)?
     }
@@ -180,16 +205,19 @@ fn reader(chunks: impl futures::Stream<Item = Result<Bytes>> + Unpin) -> impl Re
 }
 
 /// A part named like an archive is unpacked, so that `-F file=@model.tar` does what it seems to.
-fn add_part(intake: &mut Intake, name: &str, content: &mut impl Read, scratch: &std::path::Path) -> Result<()> {
-    if ![".tar", ".tar.gz", ".tgz", ".tar.zst", ".zip"].iter().any(|ending| name.to_lowercase().ends_with(ending)) {
-        return intake.add(name, content);
+fn read_part(name: &str, content: &mut impl Read, scratch: &Path, visit: &mut Visit<'_>) -> Result<()> {
+    if ![".tar", ".tar.gz", ".tgz", ".tar.zst", ".zip", ".npz"]
+        .iter()
+        .any(|ending| name.to_lowercase().ends_with(ending))
+    {
+        return visit(name, content);
     }
     let mut start = Vec::new();
     content.take(SNIFF_BYTES as u64).read_to_end(&mut start)?;
     let Some(packing) = Packing::sniff(&start)? else {
         fail!(BadUpload, "{name:?} is not the archive that its name says")
     };
-    unpack(packing, start.as_slice().chain(content), scratch, |name, file| intake.add(name, file))
+    unpack(packing, start.as_slice().chain(content), scratch, visit)
 }
 
 fn text_field(field: String, content: impl Read) -> Result<(String, String)> {

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{
     App, Job,
     extract::{IdempotencyKey, Prefer, parse_options},
-    receive::{self, Checkpoint, Received},
+    receive::{self, Files, Received},
 };
 use crate::{
     domain::{Digest, Error, Manifest, ModelName, Result, ensure},
@@ -78,14 +78,12 @@ impl Submission {
     /// from the query string and the form.
     pub async fn json_or_checkpoint<R: Request>(self, model_field: &'static str) -> Result<Submitted> {
         let sender = self.sender;
-        let job = match receive::json_or_checkpoint(&sender.app, self.request).await? {
-            Received::Json(body) => sender.submit_json::<R>(&body).await?,
+        let job = match receive::json_or_files(&sender.app, self.request).await? {
+            Received::Plain(body) => sender.submit_json::<R>(&body).await?,
             // On its own task, so that a client which leaves cannot strand a stored upload.
-            Received::Checkpoint(checkpoint) => {
-                tokio::spawn(sender.clone().submit_upload::<R>(checkpoint, model_field))
-                    .await
-                    .map_err(Error::internal)??
-            }
+            Received::Files(checkpoint) => tokio::spawn(sender.clone().submit_upload::<R>(checkpoint, model_field))
+                .await
+                .map_err(Error::internal)??,
         };
         sender.answer(job).await
     }
@@ -103,12 +101,11 @@ impl Sender {
         Ok(self.submit(request, &sent).await?.0)
     }
 
-    async fn submit_upload<R: Request>(self, checkpoint: Checkpoint, model_field: &str) -> Result<Uuid> {
+    async fn submit_upload<R: Request>(self, checkpoint: Files, model_field: &str) -> Result<Uuid> {
         let id = Uuid::now_v7();
         let name = ModelName::Upload(id).to_string();
         let request_with = |fields: Vec<(String, String)>| {
-            let mut options = url::form_urlencoded::Serializer::for_suffix(self.options.clone(), 0);
-            parse_options::<R>(&options.extend_pairs(fields).append_pair(model_field, &name).finish())
+            parse_options::<R>(&self.options, [fields, vec![(model_field.into(), name.clone())]].concat())
         };
         // A mistyped option is refused before gigabytes are sent.
         request_with(Vec::new())?;

@@ -75,7 +75,7 @@ async fn create_upload(
     _: Query<NoOptions>,
     request: Request,
 ) -> Result<impl IntoResponse> {
-    let Received::Checkpoint(checkpoint) = receive::json_or_checkpoint(&app, request).await? else {
+    let Received::Files(checkpoint) = receive::json_or_files(&app, request).await? else {
         fail!(BadUpload, "the body is not a multipart form, tar, tar.gz, tar.zst or zip")
     };
     let (upload, fields) = checkpoint.store(&app, project.clone(), Uuid::now_v7()).await?;

@@ -64,14 +64,30 @@ impl Roots {
 
     pub fn open(&self, path: &Path) -> Result<ModelFiles> {
         let folder = self.resolve(path)?;
-        select(&list(&folder)?, |name| {
-            let link = folder.join(name);
-            let real = link
-                .canonicalize()
-                .map_err(|error| Code::MissingFile.because(format!("{name} cannot be read: {error}")))?;
-            if self.hold(&real) { Ok(real) } else { Err(Self::outside(&link).about(format!("{name} is a link"))) }
-        })
+        select(&list(&folder)?, |name| self.file(&folder, name))
     }
+
+    /// The real path of a file in a folder, unless a link leads out of the roots.
+    pub fn file(&self, folder: &Path, name: &str) -> Result<PathBuf> {
+        let link = folder.join(name);
+        let real = link
+            .canonicalize()
+            .map_err(|error| Code::MissingFile.because(format!("{name} cannot be read: {error}")))?;
+        if self.hold(&real) { Ok(real) } else { Err(Self::outside(&link).about(format!("{name} is a link"))) }
+    }
+}
+
+/// The files in a folder and in the folders directly under it, as relative paths.
+pub fn list_deep(folder: &Path) -> Result<Vec<String>> {
+    let mut paths = Vec::new();
+    for name in list(folder)? {
+        match folder.join(&name).symlink_metadata()?.is_dir() {
+            true => paths.extend(list(&folder.join(&name))?.iter().map(|inner| format!("{name}/{inner}"))),
+            false => paths.push(name),
+        }
+    }
+    paths.retain(|path| folder.join(path).is_file());
+    Ok(paths)
 }
 
 /// The names in a folder.

@@ -18,7 +18,7 @@ use hf_hub::{
 };
 use tokio::runtime::Handle;
 
-use super::{ModelFiles, folder, select, worth_keeping};
+use super::{ModelFiles, archive::clean_path, folder, select, worth_keeping};
 use crate::domain::{Code, Error, HubRepo, Progress, Result, ensure, fail};
 
 /// How long the Hub may send nothing before it counts as unreachable.
@@ -144,52 +144,109 @@ impl Hub {
         }
     }
 
-    /// The model's files at a commit, downloading those that the cache lacks.
-    pub fn open(&self, repo: &HubRepo, commit: &str, progress: &Progress) -> Result<ModelFiles> {
+    /// The size of each file at the top of a repository, or else at any depth under a folder of it.
+    fn list(
+        &self,
+        repo: &HubRepo,
+        commit: &str,
+        folder: Option<&str>,
+        progress: &Progress,
+    ) -> Result<BTreeMap<String, u64>> {
         if self.settings.offline {
-            return self.open_cached(repo, commit);
+            return Err(not_cached(repo));
         }
         let model = self.client()?.model(&repo.owner, &repo.name);
-        let list = async { model.list_tree().revision(commit).send()?.try_collect::<Vec<_>>().await };
-        let entries = match self.wait(repo, list, || progress.check().map(|()| 0)) {
-            Err(error) if error.code == Code::HubUnavailable => return self.open_cached(repo, commit).or(Err(error)),
-            listed => listed?,
-        };
-        let sizes: BTreeMap<String, u64> = entries
-            .into_iter()
-            .filter_map(|entry| match entry {
-                RepoTreeEntry::File { path, size, .. } if !path.contains('/') && !path.contains(char::is_control) => {
-                    Some((path, size))
-                }
-                _ => None,
-            })
-            .collect();
-        let total: u64 = sizes.iter().filter(|(name, _)| worth_keeping(name)).map(|(_, size)| size).sum();
-        let mut finished = 0;
-        select(&sizes.keys().cloned().collect(), |name| {
-            let (size, received) = (sizes[name], Arc::new(Received::default()));
-            let download = model.download_file().filename(name).revision(commit).progress(received.clone()).send();
-            let path = self.wait(repo, download, || {
+        let tree = model
+            .list_tree()
+            .revision(commit)
+            .recursive(folder.is_some())
+            .maybe_path_in_repo(folder.filter(|folder| !folder.is_empty()));
+        let entries =
+            self.wait(repo, async { tree.send()?.try_collect::<Vec<_>>().await }, || progress.check().map(|()| 0))?;
+        let files = entries.into_iter().filter_map(|entry| {
+            if let RepoTreeEntry::File { path, size, .. } = entry { Some((path, size)) } else { None }
+        });
+        Ok(files
+            .filter(|(path, _)| clean_path(path).as_ref() == Ok(path) && (folder.is_some() || !path.contains('/')))
+            .collect())
+    }
+
+    fn download(&self, repo: &HubRepo, commit: &str, name: &str, size: u64, progress: &Progress) -> Result<PathBuf> {
+        let (model, received) = (self.client()?.model(&repo.owner, &repo.name), Arc::new(Received::default()));
+        let path = self.wait(
+            repo,
+            model.download_file().filename(name).revision(commit).progress(received.clone()).send(),
+            || {
                 let bytes = received.0.load(Relaxed);
                 let phase =
                     format!("downloading {repo}/{name}: {} of {} MB", bytes / 1_000_000, size.div_ceil(1_000_000));
-                progress.named(phase).step((finished + bytes) as usize, total as usize).map(|()| bytes)
-            })?;
-            let stored = path.metadata()?.len();
-            ensure!(
-                stored == size,
-                BadCheckpoint,
-                "{} has {stored} bytes where the Hub has {size}; delete it and try again",
-                path.display()
-            );
-            finished += size;
-            Ok(path)
+                progress.named(phase).step(bytes as usize, size as usize).map(|()| bytes)
+            },
+        )?;
+        let stored = path.metadata()?.len();
+        ensure!(
+            stored == size,
+            BadCheckpoint,
+            "{} has {stored} bytes where the Hub has {size}; delete it and try again",
+            path.display()
+        );
+        Ok(path)
+    }
+
+    /// The model's files at a commit, downloading those that the cache lacks.
+    pub fn open(&self, repo: &HubRepo, commit: &str, progress: &Progress) -> Result<ModelFiles> {
+        let sizes = match self.list(repo, commit, None, progress) {
+            Err(error) if error.code == Code::HubUnavailable && !self.snapshot(repo, commit).exists() => {
+                return Err(error);
+            }
+            Err(error) if error.code == Code::HubUnavailable => return self.open_cached(repo, commit),
+            listed => listed?,
+        };
+        let total =
+            sizes.iter().filter(|(name, _)| worth_keeping(name)).map(|(_, &size)| size as f64).sum::<f64>().max(1.0);
+        let mut finished = 0.0;
+        select(&sizes.keys().cloned().collect(), |name| {
+            let started = finished;
+            finished += sizes[name] as f64 / total;
+            self.download(repo, commit, name, sizes[name], &progress.span(started, finished))
         })
+    }
+
+    /// The files under a folder of a repository that `choose` picks from their paths.
+    pub fn open_folder(
+        &self,
+        repo: &HubRepo,
+        commit: &str,
+        folder: &str,
+        choose: impl Fn(Vec<String>) -> Result<Vec<String>>,
+        progress: &Progress,
+    ) -> Result<Vec<(String, PathBuf)>> {
+        let snapshot = self.snapshot(repo, commit);
+        let (paths, sizes) = match self.list(repo, commit, Some(folder), progress) {
+            Err(error) if error.code == Code::HubUnavailable => {
+                let cached = folder::list_deep(&snapshot.join(folder)).map_err(|_| error)?;
+                (
+                    cached.iter().map(|name| clean_path(&format!("{folder}/{name}"))).collect::<Result<_>>()?,
+                    BTreeMap::new(),
+                )
+            }
+            listed => listed.map(|sizes| (sizes.keys().cloned().collect(), sizes))?,
+        };
+        let fetch = |path: &str| {
+            sizes
+                .get(path)
+                .map_or_else(|| Ok(snapshot.join(path)), |&size| self.download(repo, commit, path, size, progress))
+        };
+        choose(paths)?.into_iter().map(|path| fetch(&path).map(|file| (path, file))).collect()
+    }
+
+    fn snapshot(&self, repo: &HubRepo, commit: &str) -> PathBuf {
+        self.repo_cache(repo).join("snapshots").join(commit)
     }
 
     /// The model's files at a commit, as far as the cache holds them.
     pub fn open_cached(&self, repo: &HubRepo, commit: &str) -> Result<ModelFiles> {
-        let snapshot = self.repo_cache(repo).join("snapshots").join(commit);
+        let snapshot = self.snapshot(repo, commit);
         let listing = folder::list(&snapshot).map_err(|_| not_cached(repo))?;
         select(&listing, |name| Ok(snapshot.join(name)))
     }

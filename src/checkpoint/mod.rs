@@ -5,7 +5,6 @@ mod family;
 mod files;
 pub mod folder;
 pub mod hub;
-mod rows;
 mod safetensors;
 mod source_file;
 mod spec;
@@ -23,7 +22,6 @@ use self::{family::Family, safetensors::TensorIndex};
 pub use self::{
     family::{NormKind, Role},
     files::{ModelFiles, model_folder, select, worth_keeping},
-    rows::Rows,
     source_file::SourceFile,
     spec::{Activation, Positions, Spec},
     tokenizer::Tokenizer,

@@ -39,6 +39,30 @@ impl Tokenizer {
         self.checked(self.inner.encode_fast(text, true).map_err(damaged)?.get_ids())
     }
 
+    /// A text's own tokens, with no special ones added.
+    pub fn bare(&self, text: &str) -> Result<Vec<u32>> {
+        self.checked(self.inner.encode_fast(text, false).map_err(damaged)?.get_ids())
+    }
+
+    /// The same, each with the bytes of the text that it covers.
+    pub fn with_offsets(&self, text: &str) -> Result<Vec<(u32, std::ops::Range<usize>)>> {
+        let encoding = self.inner.encode(text, false).map_err(damaged)?;
+        Ok(self
+            .checked(encoding.get_ids())?
+            .into_iter()
+            .zip(encoding.get_offsets().iter().map(|&(start, end)| start..end))
+            .collect())
+    }
+
+    /// Such as BOS, or the stand-in for an unknown word.
+    pub fn is_special(&self, id: u32) -> bool {
+        self.inner.get_added_vocabulary().get_added_tokens_decoder().get(&id).is_some_and(|token| token.special)
+    }
+
+    pub fn ordinary_tokens(&self) -> impl Iterator<Item = u32> {
+        (0..self.embedding_rows as u32).filter(|&id| !self.is_special(id))
+    }
+
     fn checked(&self, ids: &[u32]) -> Result<Vec<u32>> {
         let highest = ids.iter().max().map_or(0, |&id| id as usize);
         let rows = self.embedding_rows;

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use utoipa::ToSchema;
 
-use super::{Rows, SourceFile};
-use crate::domain::{Code, Digest, Error, Result};
+use super::SourceFile;
+use crate::domain::{Code, Digest, Error, Result, Rows};
 
 /// How many values are widened at a time, so that memory does not grow with the matrix.
 const BLOCK: usize = 1 << 20;
@@ -161,13 +161,13 @@ impl Weight {
     /// These rows, in this order.
     pub fn select(&self, rows: &[usize]) -> Result<Rows> {
         if !self.transposed {
-            let mut chosen = Rows::zeros(0, self.columns());
-            for &row in rows {
-                assert!(row < self.rows());
-                let stored = self.stored_rows.start + row;
-                chosen.push(self.read_widened(stored..stored + 1)?.values());
+            let mut chosen = Vec::with_capacity(rows.len() * self.columns());
+            for run in rows.chunk_by(|row, next| row + 1 == *next) {
+                assert!(run[0] + run.len() <= self.rows());
+                let first = self.stored_rows.start + run[0];
+                chosen.extend(self.read_widened(first..first + run.len())?.into_values());
             }
-            return Ok(chosen);
+            return Ok(Rows::new(chosen, self.columns()));
         }
         let mut chosen = Rows::zeros(rows.len(), self.columns());
         self.for_each_block(|_, column, block| {

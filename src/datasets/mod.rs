@@ -1,14 +1,26 @@
 //! Parses the files that researchers bring.
 
+mod concepts;
+mod corpus;
 mod probe_file;
 mod probe_groups;
 mod probes;
+mod sae;
+mod sae_tensors;
 mod table;
+mod text;
+mod treebank;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use utoipa::ToSchema;
-
+pub use concepts::{Concept, ConceptSet};
+pub use corpus::{Corpus, PairedWords};
 pub use probes::{Difficulty, Group, ProbeSet, Variants};
+pub use sae::{Gate, Sae, SaeFormat, Scaling};
+pub use sae_tensors::MAX_SAE_BYTES;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use text::NamedFile;
+use text::{commonest_spelling, is_json, json_records, keyword, typed};
+pub use treebank::Treebank;
+use utoipa::ToSchema;
 
 use crate::domain::{Digest, Result, ensure};
 
@@ -23,18 +35,16 @@ pub const MAX_BYTES: usize = 64 << 20;
 #[strum(serialize_all = "snake_case")]
 pub enum DatasetKind {
     ProbeSet,
+    ConceptSet,
+    Corpus,
+    Treebank,
+    Sae,
 }
 
 impl DatasetKind {
     pub fn noun(self) -> String {
         self.to_string().replace('_', " ")
     }
-}
-
-/// One file of a set. A raw request body has no name.
-pub struct NamedFile {
-    pub name: String,
-    pub bytes: Vec<u8>,
 }
 
 /// A set in its parsed form, which is also the form in which it is stored.
@@ -54,30 +64,7 @@ pub trait Dataset: Serialize + DeserializeOwned + Send + 'static {
     }
 }
 
-impl NamedFile {
-    /// UTF-8, or UTF-16 with a byte-order mark, with every line ended by LF.
-    fn text(&self) -> Result<String> {
-        let (text, _, damaged) = encoding_rs::UTF_8.decode(&self.bytes);
-        ensure!(
-            !self.bytes.starts_with(b"PK\x03\x04"),
-            BadDataset,
-            "the file is a workbook or a zip; save it as CSV UTF-8"
-        );
-        ensure!(
-            !damaged && !text.contains('\0'),
-            BadDataset,
-            "the file is not UTF-8 text; save it as UTF-8 (in a spreadsheet, CSV UTF-8)"
-        );
-        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-    }
-}
-
 fn only_file(files: &[NamedFile], kind: DatasetKind) -> Result<&NamedFile> {
     ensure!(files.len() == 1, BadDataset, "a {} is one file, and {} were sent", kind.noun(), files.len());
     Ok(&files[0])
-}
-
-/// A heading or keyword as it is compared: lower case, letters and digits only.
-fn keyword(text: &str) -> String {
-    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }

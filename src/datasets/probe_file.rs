@@ -3,10 +3,12 @@
 use serde_json::Value;
 
 use super::{
-    keyword,
+    is_json, json_records,
     probe_groups::{Entry, assemble},
     probes::ProbeSet,
     table::{self, Column},
+    text::field,
+    typed,
 };
 use crate::domain::{Code, Result, ensure, fail};
 
@@ -19,42 +21,20 @@ const COLUMNS: [Column; 5] = [
 ];
 
 pub fn parse(text: &str) -> Result<ProbeSet> {
-    let start = text.trim_start();
-    ensure!(!start.is_empty(), BadDataset, "the file is empty");
-    let is_json =
-        start.starts_with('{') || start.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']));
-    if !is_json {
+    ensure!(!text.trim().is_empty(), BadDataset, "the file is empty");
+    if !is_json(text) {
         let rows = table::read(text, &COLUMNS)?.into_iter();
         return assemble(rows.map(|row| Entry::new(format!("row {}", row.line), row.cells)).collect::<Result<_>>()?);
     }
     let mut entries = Vec::new();
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let (mut line, mut counted) = (1, 0);
-    while let Some(value) = values.next() {
-        let value = value.map_err(|error| Code::BadDataset.because(format!("the file is not valid JSON: {error}")))?;
-        line += text[counted..values.byte_offset()].matches('\n').count();
-        counted = values.byte_offset();
-        match field(&value, "groups").unwrap_or(&value) {
-            Value::Array(items) => {
-                items
-                    .iter()
-                    .enumerate()
-                    .try_for_each(|(index, item)| read_item(item, format!("item {}", index + 1), &mut entries))?;
-            }
-            item => read_item(item, format!("row {line}"), &mut entries)?,
-        }
-    }
+    json_records(text, "groups")?.into_iter().try_for_each(|(place, item)| read_item(&item, place, &mut entries))?;
     assemble(entries)
-}
-
-fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    object.as_object()?.iter().find(|(key, value)| keyword(key) == name && !value.is_null()).map(|(_, value)| value)
 }
 
 fn cell(value: Option<&Value>, place: &str) -> Result<String> {
     match value {
         None | Some(Value::Null) => Ok(String::new()),
-        Some(Value::String(text)) => Ok(text.trim().to_owned()),
+        Some(Value::String(text)) => Ok(typed(text)),
         Some(Value::Number(number)) => Ok(number.to_string()),
         Some(_) => fail!(BadDataset, "{place} should be text"),
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::{
-    keyword,
+    commonest_spelling, keyword,
     probes::{Difficulty, Group, ProbeSet, Variants},
 };
 use crate::domain::{Digest, Result, ensure, fail};
@@ -87,7 +87,7 @@ pub fn assemble(entries: Vec<Entry>) -> Result<ProbeSet> {
         "the set has {} prompts, and the limit is {MAX_PROMPTS}",
         entries.len()
     );
-    // "Cats" and "cats" are one group, under its first spelling.
+    // "Cats" and "cats" are one group, under its commonest spelling.
     let order = entries.iter().map(|entry| entry.group.to_lowercase()).unique().collect_vec();
     ensure!(order.len() <= MAX_GROUPS, TooLarge, "the set has {} groups, and the limit is {MAX_GROUPS}", order.len());
     let mut members = entries.into_iter().into_group_map_by(|entry| entry.group.to_lowercase());
@@ -96,7 +96,7 @@ pub fn assemble(entries: Vec<Entry>) -> Result<ProbeSet> {
 }
 
 fn group(mut entries: Vec<Entry>) -> Result<Group> {
-    let name = entries[0].group.clone();
+    let name = commonest_spelling(entries.iter().map(|entry| &entry.group));
     ensure!(
         entries.len() <= MAX_GROUP_PROMPTS,
         TooLarge,

@@ -2,13 +2,16 @@
 
 use itertools::Itertools;
 
-use super::keyword;
+use super::{keyword, typed};
 use crate::domain::{Code, Result, ensure, fail};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// How far down the header may stand.
 const MAX_ROWS_ABOVE_HEADER: usize = 50;
+
+/// With no header to go by, more rows than this are no title.
+const MAX_TITLE_ROWS: usize = 5;
 
 /// A column, by the headings that mean it. The first is its proper name.
 pub struct Column {
@@ -30,7 +33,7 @@ pub struct Row<const N: usize> {
 }
 
 /// The rows that hold anything, each with the line that it starts on.
-pub fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<(usize, Vec<String>)>> {
+fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<(usize, Vec<String>)>> {
     let reader =
         csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
     let records = reader.into_records().map(move |record| {
@@ -57,23 +60,67 @@ fn cells(record: &csv::StringRecord, separator: u8) -> Vec<String> {
                 cell = inner.replace("\"\"", "\"");
             }
         }
-        cells.push(cell.trim().to_owned());
+        cells.push(typed(&cell));
     }
     cells
 }
 
+fn is_header(cells: &[String], columns: &[Column]) -> bool {
+    columns.iter().all(|column| !column.required || cells.iter().any(|cell| column.is(cell)))
+}
+
+/// The separator, how many rows stand above the header, and the header.
+fn find_header(text: &str, columns: &[Column]) -> Option<(u8, usize, Vec<String>)> {
+    let found = SEPARATORS.iter().filter_map(|&separator| {
+        let mut first_rows = records(text, separator).take(MAX_ROWS_ABOVE_HEADER).flatten();
+        first_rows
+            .find_position(|(_, cells)| is_header(cells, columns))
+            .map(|(above, (_, header))| (separator, above, header))
+    });
+    found.min_by_key(|(_, above, _)| *above)
+}
+
+pub fn has_header(text: &str, columns: &[Column]) -> bool {
+    find_header(text, columns).is_some()
+}
+
+/// Reads two columns with no header, under whichever separator makes most rows pairs. A title above them is passed over.
+pub fn read_pairs(text: &str) -> Result<Vec<Row<2>>> {
+    let split = |separator: u8| {
+        let filled = records(text, separator)
+            .map_ok(|(line, cells)| (line, cells.into_iter().filter(|cell| !cell.is_empty()).collect_vec()));
+        filled
+            .filter_ok(|(_, cells)| !cells[0].starts_with("# ") && cells[0] != "#" && !cells[0].starts_with("sep="))
+            .collect::<Result<Vec<_>>>()
+    };
+    let tables: Vec<_> = [b'\t', b',', b';', b'|', b' '].into_iter().map(split).try_collect()?;
+    // Spaces separate only where nothing else does, since a word may hold one.
+    let pairs = |(index, rows): &(usize, Vec<(usize, Vec<String>)>)| {
+        let count = rows.iter().filter(|(_, cells)| cells.len() == 2).count();
+        if *index == SEPARATORS.len() { count.div_ceil(3) } else { count }
+    };
+    let rows = tables
+        .into_iter()
+        .enumerate()
+        .min_by_key(|table| std::cmp::Reverse(pairs(table)))
+        .map(|(_, rows)| rows)
+        .unwrap_or_default();
+    // A lone word above the pairs could as well be a pair that lost its other half.
+    let title = rows.iter().take_while(|(_, cells)| cells.len() == 1 && cells[0].contains([' ', ':'])).count();
+    let pair = |(line, cells): (usize, Vec<String>)| match cells.try_into() {
+        Ok(cells) => Ok(Row { line, cells }),
+        Err(cells) => fail!(
+            BadDataset,
+            "row {line} has {} cells where a pair has 2; separate the two with a tab",
+            Vec::<String>::len(&cells)
+        ),
+    };
+    rows.into_iter().skip(if title < MAX_TITLE_ROWS { title } else { 0 }).map(pair).collect()
+}
+
 /// Reads the rows under the first header that has every required column.
 pub fn read<const N: usize>(text: &str, columns: &[Column; N]) -> Result<Vec<Row<N>>> {
-    let is_header =
-        |cells: &[String]| columns.iter().all(|column| !column.required || cells.iter().any(|cell| column.is(cell)));
-    let found = SEPARATORS.iter().find_map(|&separator| {
-        let (above, (_, header)) = records(text, separator)
-            .take(MAX_ROWS_ABOVE_HEADER)
-            .flatten()
-            .find_position(|(_, cells)| is_header(cells))?;
-        Some((separator, above, header))
-    });
-    let Some((separator, above, header)) = found else {
+    let Some((separator, above, header)) = find_header(text, columns) else {
         let required = columns.iter().filter(|column| column.required).map(|column| column.headings[0]).join(", ");
         fail!(BadDataset, "no header row was found; the table needs the columns {required}")
     };
@@ -95,7 +142,7 @@ pub fn read<const N: usize>(text: &str, columns: &[Column; N]) -> Result<Vec<Row
             "row {line} has more cells than the header; put quotes around a text that holds {:?}",
             separator as char
         );
-        if !is_header(&cells) {
+        if !is_header(&cells, columns) {
             rows.push(Row {
                 line,
                 cells: places.map(|place| place.and_then(|at| cells.get(at)).cloned().unwrap_or_default()),

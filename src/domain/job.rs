@@ -26,6 +26,7 @@ pub enum JobKind {
     Discovery,
     Sweep,
     Projection,
+    Spectral,
     Comparison,
 }
 

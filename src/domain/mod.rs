@@ -6,6 +6,7 @@ mod job;
 mod model_name;
 mod name;
 mod progress;
+mod rows;
 mod seed;
 
 pub use digest::{Digest, FileEntry, Manifest};
@@ -15,6 +16,7 @@ pub use job::{Artifact, Depth, JobKind, JobStatus, Lane};
 pub use model_name::{HubRepo, Location, ModelName};
 pub use name::{Label, Name};
 pub use progress::Progress;
+pub use rows::Rows;
 pub use seed::Seed;
 
 /// Gives a type with `Display` and `FromStr` its JSON form: that same text.

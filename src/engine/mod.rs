@@ -7,10 +7,12 @@ mod model;
 mod pass;
 mod portable;
 pub mod simd;
+mod spans;
 mod states;
 
 pub use batch::{Batch, RowId};
 pub use compute::{Compute, DeviceChoice};
 pub use model::Model;
 pub use pass::Pass;
-pub use states::{PromptStates, Site, States};
+pub use spans::{Site, Spanned};
+pub use states::{PromptStates, States};

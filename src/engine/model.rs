@@ -9,12 +9,17 @@ use super::{
     compute::{Linear, Norm},
 };
 use crate::{
-    checkpoint::{Activation, Affine, Checkpoint, Positions, Role, Rows, Spec},
-    domain::{Result, ensure},
+    checkpoint::{Activation, Affine, Checkpoint, Positions, Role, Spec},
+    domain::{Result, Rows, ensure},
 };
 
 /// The longest sequence, in tokens, whatever the model allows.
 const MAX_TOKENS: usize = 4096;
+
+/// Past this many rows a batch of patches is no faster, only larger.
+const MAX_PATCH_ROWS: usize = 4096;
+
+const LOGITS_AT_ONCE: usize = 16 << 20;
 
 pub(super) struct Block {
     pub attention_norm: Norm,
@@ -77,6 +82,20 @@ impl Model {
         (self.compute.batch_bytes / (4 * floats_a_row)).max(1)
     }
 
+    /// How many patched rows to run in one pass.
+    pub fn patch_rows(&self) -> usize {
+        self.batch_rows().min(MAX_PATCH_ROWS)
+    }
+
+    /// How many rows' logits to ask for at once.
+    pub fn logit_rows(&self) -> Result<usize> {
+        Ok(LOGITS_AT_ONCE / self.checkpoint.head()?.weight.rows())
+    }
+
+    pub fn max_tokens(&self) -> usize {
+        self.spec().max_positions.min(MAX_TOKENS)
+    }
+
     /// A prompt's tokens, checked against what the model can take.
     pub fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
         let tokens = self.checkpoint.tokenizer()?.prompt(prompt)?;
@@ -85,7 +104,7 @@ impl Model {
     }
 
     pub fn check_length(&self, text: &str, tokens: &[u32]) -> Result<()> {
-        let (start, limit) = (text.chars().take(60).collect::<String>(), self.spec().max_positions.min(MAX_TOKENS));
+        let (start, limit) = (text.chars().take(60).collect::<String>(), self.max_tokens());
         ensure!(!tokens.is_empty(), BadDataset, "the text {start:?} gives no tokens in this model");
         ensure!(
             tokens.len() <= limit,

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads, model::Block, simd};
 use crate::{
-    checkpoint::{Positions, Role, Rows},
-    domain::{Progress, Result, ensure},
+    checkpoint::{Positions, Role},
+    domain::{Progress, Result, Rows, ensure},
 };
 
 /// Rows that go through a layer's matrices together. It bounds the MLP's memory and the wait for a cancel.

@@ -5,19 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 use faer::Mat;
 use itertools::Itertools;
 
-use super::{Batch, Model, Pass};
-use crate::{
-    checkpoint::Rows,
-    domain::{Progress, Result},
-};
-
-/// A place in the residual stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Site {
-    Embedding,
-    /// After this block, and before the final norm.
-    Block(usize),
-}
+use super::{Model, Site, Spanned};
+use crate::domain::{Progress, Result, Rows};
 
 /// One prompt's last token, from the embedding down to some layer.
 #[derive(Clone)]
@@ -25,10 +14,7 @@ pub struct PromptStates(Arc<Rows>);
 
 impl PromptStates {
     pub fn at(&self, site: Site) -> &[f32] {
-        self.0.row(match site {
-            Site::Embedding => 0,
-            Site::Block(layer) => layer + 1,
-        })
+        self.0.row(site.depth())
     }
 
     pub fn layers(&self) -> usize {
@@ -64,23 +50,14 @@ impl States {
 impl Model {
     /// Runs the prompts through the first `layers` blocks.
     pub fn capture(&self, prompts: &[&str], layers: usize, progress: &Progress) -> Result<Vec<PromptStates>> {
-        let sequences: Vec<_> = prompts.iter().map(|prompt| self.encode(prompt)).try_collect()?;
-        let mut states = vec![Rows::zeros(layers + 1, self.spec().width); prompts.len()];
-        let batches = Batch::cut(&sequences, self.batch_rows());
-        for (index, (batch, members)) in batches.iter().enumerate() {
-            let progress = progress.part(index, batches.len());
-            let last_rows = members.iter().filter_map(|(_, rows)| rows.last().copied()).collect_vec();
-            let mut pass = Pass::start(self, batch)?;
-            for depth in 0..=layers {
-                if depth > 0 {
-                    pass.advance(&progress)?;
-                }
-                for ((prompt, _), state) in members.iter().zip(pass.read(&last_rows)?.iter()) {
-                    states[*prompt].row_mut(depth).copy_from_slice(state);
-                }
-                progress.step(depth, layers)?;
-            }
-        }
+        let last_token =
+            |tokens: Vec<u32>| Spanned { spans: std::iter::once(tokens.len() - 1..tokens.len()).collect(), tokens };
+        let sequences: Vec<_> = prompts.iter().map(|prompt| self.encode(prompt).map(last_token)).try_collect()?;
+        let sites = (0..=layers).map(Site::at_depth).collect_vec();
+        let mut states = vec![Rows::zeros(sites.len(), self.spec().width); prompts.len()];
+        self.visit_spans(&sequences, &sites, false, progress, |site, prompt, state| {
+            states[prompt].row_mut(site).copy_from_slice(state)
+        })?;
         Ok(states.into_iter().map(|rows| PromptStates(Arc::new(rows))).collect())
     }
 }

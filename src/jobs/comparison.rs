@@ -5,14 +5,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{Reported, Request, check_texts};
+use super::{
+    Reported, Request, check_texts,
+    spectral::{Analysis, SpectralRequest},
+};
 use crate::{
-    analysis::invariant::{
-        ZoneSettings,
-        comparison::{Geometry, MAX_POINTS, View, compare, perplexity},
+    analysis::{
+        invariant::{
+            ZoneSettings,
+            comparison::{Geometry, MAX_POINTS, View, compare, perplexity},
+        },
+        spectral::{
+            cross_model::{PosTable, SpectralTable, TransportTable},
+            pos_probing::FoldBy,
+            word_states::Context,
+        },
     },
     datasets::{Group, ProbeSet},
-    domain::{Artifact, JobKind, Label, ModelName, Progress, Result, ensure},
+    domain::{Artifact, Error, JobKind, Label, ModelName, Progress, Result, ensure},
     library::Session,
 };
 
@@ -22,6 +32,10 @@ const MAX_MODELS: usize = 32;
 #[serde(rename_all = "snake_case")]
 pub enum ComparisonAnalysis {
     Geometry,
+    /// The default spectral analyses.
+    Spectral,
+    PosProbing,
+    Transport,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -45,6 +59,21 @@ pub struct ComparisonRequest {
     pub ridge: Option<f64>,
     /// Of t-SNE. By default 30, or less for few points.
     pub perplexity: Option<f64>,
+    /// This and the fields below are a spectral report's.
+    pub concept_set: Option<String>,
+    pub corpus: Option<String>,
+    pub script: Option<String>,
+    #[serde(default)]
+    pub centre: bool,
+    #[serde(default)]
+    pub context: Context,
+    pub treebank: Option<String>,
+    pub c: Option<f64>,
+    pub folds: Option<usize>,
+    #[serde(default)]
+    pub fold_by: FoldBy,
+    pub paired_contexts: Option<String>,
+    pub contexts_per_word: Option<usize>,
     /// Of every random draw.
     #[serde(default)]
     pub seed: u64,
@@ -55,6 +84,12 @@ pub struct ComparisonRequest {
 pub struct Comparison {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub geometry: Option<Geometry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spectral: Option<SpectralTable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pos_probing: Option<PosTable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<TransportTable>,
 }
 
 struct GeometryPlan<'a> {
@@ -65,6 +100,38 @@ struct GeometryPlan<'a> {
 }
 
 impl ComparisonRequest {
+    fn wants(&self, analysis: ComparisonAnalysis) -> bool {
+        self.analyses.as_deref().unwrap_or(&[ComparisonAnalysis::Geometry]).contains(&analysis)
+    }
+
+    /// The report that each model needs, if any does.
+    fn reports(&self) -> Vec<SpectralRequest> {
+        let analyses = self.analyses.iter().flatten().flat_map(|analysis| match analysis {
+            ComparisonAnalysis::Geometry => &[][..],
+            ComparisonAnalysis::Spectral => &Analysis::DEFAULT,
+            ComparisonAnalysis::PosProbing => &[Analysis::PosProbing],
+            ComparisonAnalysis::Transport => &[Analysis::Transport],
+        });
+        let analyses = analyses.copied().collect_vec();
+        let request = |model: &ModelName| SpectralRequest {
+            analyses: Some(analyses.clone()),
+            concept_set: self.concept_set.clone(),
+            corpus: self.corpus.clone(),
+            script: self.script.clone(),
+            centre: self.centre,
+            context: self.context,
+            treebank: self.treebank.clone(),
+            c: self.c,
+            folds: self.folds,
+            fold_by: self.fold_by,
+            paired_contexts: self.paired_contexts.clone(),
+            contexts_per_word: self.contexts_per_word,
+            seed: self.seed,
+            ..SpectralRequest::of(model.clone())
+        };
+        self.models.iter().filter(|_| !analyses.is_empty()).map(request).collect()
+    }
+
     fn plan<'a>(&self, set: &'a ProbeSet) -> Result<GeometryPlan<'a>> {
         let group = set.group(self.group.as_deref().unwrap_or(&set.groups[0].name))?;
         let own = || [group.anchor.as_str()].into_iter().chain(group.validation.prompts()).map_into().collect();
@@ -120,16 +187,31 @@ impl Request for ComparisonRequest {
             InvalidRequest,
             "analyses is empty; leave it out for the default"
         );
-        self.plan(&session.dataset(self.probe_set.as_deref())?)?;
+        if self.wants(ComparisonAnalysis::Geometry) {
+            self.plan(&session.dataset(self.probe_set.as_deref())?)?;
+        }
+        if let Some(mut report) = self.reports().pop() {
+            report.admit(session)?;
+        }
         self.models.iter().try_for_each(|name| session.admit(name))
     }
 
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {
-        let comparison = Comparison { geometry: Some(self.geometry(session, progress)?) };
+        let (reports, draws) = (self.reports(), self.wants(ComparisonAnalysis::Geometry));
+        let parts = reports.len() + usize::from(draws);
+        let subjects: Vec<_> = reports
+            .iter()
+            .enumerate()
+            .map(|(index, report)| Ok::<_, Error>(report.report(session, &progress.part(index, parts))?.0))
+            .try_collect()?;
+        let comparison = Comparison {
+            geometry: draws.then(|| self.geometry(session, &progress.part(parts - 1, parts))).transpose()?,
+            spectral: self.wants(ComparisonAnalysis::Spectral).then(|| SpectralTable::of(&subjects, self.seed)),
+            pos_probing: self.wants(ComparisonAnalysis::PosProbing).then(|| PosTable::of(&subjects)),
+            transport: self.wants(ComparisonAnalysis::Transport).then(|| TransportTable::of(&subjects, self.seed)),
+        };
         let ZoneSettings { k, ridge, .. } = ZoneSettings::new(self.k, self.ridge, None, None)?;
-        Ok((
-            Reported::new(comparison, session, json!({"k": k, "ridge": ridge, "layer": self.layer, "seed": self.seed})),
-            Vec::new(),
-        ))
+        let settings = json!({"k": k, "ridge": ridge, "layer": self.layer, "seed": self.seed, "spectral": reports.first().map(SpectralRequest::settings)});
+        Ok((Reported::new(comparison, session, settings), Vec::new()))
     }
 }

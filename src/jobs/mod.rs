@@ -8,6 +8,8 @@ pub mod discovery;
 pub mod model;
 pub mod projection;
 mod runner;
+pub mod spectral;
+mod spectral_run;
 pub mod sweep;
 mod worker;
 
@@ -54,6 +56,7 @@ pub fn for_each_kind(visitor: &mut impl KindVisitor) {
     visitor.visit::<discovery::DiscoveryRequest>();
     visitor.visit::<sweep::SweepRequest>();
     visitor.visit::<projection::ProjectionRequest>();
+    visitor.visit::<spectral::SpectralRequest>();
     visitor.visit::<comparison::ComparisonRequest>();
 }
 

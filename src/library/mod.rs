@@ -1,8 +1,8 @@
 //! Resolves names to content, and keeps what is worth keeping between jobs.
 
 mod datasets;
+mod derived;
 mod pool;
-mod references;
 mod resolve;
 mod session;
 mod states;

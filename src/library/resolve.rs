@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{ModelRecord, Session};
 use crate::{
     checkpoint::{Checkpoint, ModelFiles, SourceFile, select},
-    domain::{Code, Digest, Error, FileEntry, Location, Manifest, ModelName, Progress, Result, ensure, fail},
+    domain::{Code, Digest, Error, FileEntry, HubRepo, Location, Manifest, ModelName, Progress, Result, ensure, fail},
     engine::Model,
     store::UploadFiles,
 };
@@ -81,19 +81,22 @@ impl Session {
         progress.check()?;
         let location = match self.target(name)? {
             ModelName::Content(digest) => return self.open_content(name, digest, progress),
-            ModelName::Hub { repo, revision } => {
-                let commit = self.library.hub.pin(&repo, revision.as_deref(), progress)?;
-                self.pin(
-                    &name.to_string(),
-                    ModelName::Hub { repo: repo.clone(), revision: Some(commit.clone()) }.to_string(),
-                )?;
-                Location::Hub { repo, commit }
+            ModelName::Hub { .. } => {
+                self.pin_commit(name, progress).map(|(repo, commit)| Location::Hub { repo, commit })?
             }
             ModelName::File(path) => Location::Folder(self.library.roots.resolve(&path)?),
             ModelName::Upload(id) => Location::Upload(id),
             ModelName::Registered(other) => fail!(Internal, "{other} was pinned to a name"),
         };
         self.open_at(name, &location, None, progress)
+    }
+
+    /// The commit that a Hub name stands for, in this attempt and any later one.
+    pub(super) fn pin_commit(&self, name: &ModelName, progress: &Progress) -> Result<(HubRepo, String)> {
+        let ModelName::Hub { repo, revision } = self.target(name)? else { fail!(Internal, "{name} is not a Hub name") };
+        let commit = self.library.hub.pin(&repo, revision.as_deref(), progress)?;
+        self.pin(&name.to_string(), ModelName::Hub { repo: repo.clone(), revision: Some(commit.clone()) }.to_string())?;
+        Ok((repo, commit))
     }
 
     /// Tries each known copy, since a folder may have been moved or changed.

@@ -14,6 +14,19 @@ use crate::{
 const LEAST_ALLOWANCE: u64 = 1 << 30;
 
 impl Session {
+    /// Refuses a job that would hold more states than the memory budget has room for.
+    pub fn check_room(&self, states: usize, width: usize) -> Result<()> {
+        let bytes = (states * width * size_of::<f32>()) as u64;
+        let allowed = self.library.memory_budget.max(LEAST_ALLOWANCE);
+        ensure!(
+            bytes <= allowed,
+            TooLarge,
+            "the job's states would take {} MiB, over the memory budget; use fewer prompts or words",
+            bytes >> 20
+        );
+        Ok(())
+    }
+
     /// The prompts' states through the first `layers` blocks. Only those not in the cache are run.
     pub fn states<'a>(
         &self,
@@ -24,17 +37,7 @@ impl Session {
     ) -> Result<States> {
         let (cache, key, width) = (&self.library.states, self.key(opened.digest), opened.checkpoint.spec.width);
         let prompts = prompts.into_iter().unique().collect_vec();
-        let (bytes, allowed) = (
-            (prompts.len() * (layers + 1) * width * size_of::<f32>()) as u64,
-            self.library.memory_budget.max(LEAST_ALLOWANCE),
-        );
-        ensure!(
-            bytes <= allowed,
-            TooLarge,
-            "the states of {} prompts would take {} MiB, over the memory budget; use fewer groups",
-            prompts.len(),
-            bytes >> 20
-        );
+        self.check_room(prompts.len() * (layers + 1), width)?;
 
         let (mut by_prompt, mut missing) = (HashMap::new(), Vec::new());
         for prompt in prompts {

@@ -1,4 +1,4 @@
-//! Takes in a checkpoint's files as they arrive, hashing each on its way to the blob store.
+//! Takes in an upload's files as they arrive, hashing each on its way to the blob store.
 
 use std::{collections::BTreeSet, io::Read};
 
@@ -10,8 +10,9 @@ use crate::{
         archive::{Metered, clean_path},
         model_folder, worth_keeping,
     },
-    domain::{FileEntry, Result, ensure},
-    store::{Project, StoredFile, UploadFiles, UploadRow},
+    datasets::{DatasetKind, Sae},
+    domain::{FileEntry, Manifest, Name, Result, ensure},
+    store::{DatasetRow, NewDataset, Project, StoredFile, UploadFiles, UploadRow},
 };
 
 const MAX_FILES: usize = 10_000;
@@ -20,6 +21,7 @@ const MAX_FILES: usize = 10_000;
 pub struct Intake {
     project: Project,
     id: Uuid,
+    worth_keeping: fn(&str) -> bool,
     runtime: Handle,
     max_bytes: u64,
     bytes: u64,
@@ -29,12 +31,18 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(project: Project, id: Uuid, max_bytes: u64, runtime: Handle) -> Self {
-        Self { project, id, runtime, max_bytes, bytes: 0, paths: BTreeSet::new(), kept: Vec::new(), finished: false }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.paths.is_empty()
+    pub fn new(project: Project, id: Uuid, worth_keeping: fn(&str) -> bool, max_bytes: u64, runtime: Handle) -> Self {
+        Self {
+            project,
+            id,
+            worth_keeping,
+            runtime,
+            max_bytes,
+            bytes: 0,
+            paths: BTreeSet::new(),
+            kept: Vec::new(),
+            finished: false,
+        }
     }
 
     /// Only files that a job could read are stored.
@@ -51,12 +59,12 @@ impl Intake {
             ensure!(
                 self.bytes <= self.max_bytes,
                 TooLarge,
-                "the upload is over the limit of {} MiB (the setting max_upload_mib)",
+                "the upload is over the limit of {} MiB",
                 self.max_bytes >> 20
             );
             Ok(())
         });
-        if worth_keeping(&name) {
+        if (self.worth_keeping)(&name) {
             let blob = format!("{}/{}", self.project.upload_prefix(self.id), self.paths.len());
             let (size, sha256) = self.project.blobs.put_stream(&blob, &mut content, &self.runtime)?;
             self.kept.push(StoredFile { entry: FileEntry { name, size, sha256 }, blob });
@@ -67,8 +75,8 @@ impl Intake {
     }
 
     /// Records the files of the model's own folder, and deletes any others.
-    pub fn finish(mut self) -> Result<UploadRow> {
-        ensure!(!self.is_empty(), BadUpload, "the upload holds no files");
+    pub fn finish_model(mut self) -> Result<UploadRow> {
+        ensure!(!self.paths.is_empty(), BadUpload, "the upload holds no files");
         let folder = model_folder(self.paths.iter().map(String::as_str))?;
         let in_folder = |path: &str| path.strip_prefix(folder).filter(|name| !name.contains('/')).map(String::from);
         let mut files = UploadFiles::default();
@@ -85,6 +93,25 @@ impl Intake {
             self.paths.iter().filter(|path| !worth_keeping(path)).filter_map(|path| in_folder(path)).collect();
         let row = self.runtime.block_on(self.project.keep_upload(self.id, &files))?;
         self.finished = true;
+        Ok(row)
+    }
+
+    /// Records the files as an autoencoder, once they have been read as one.
+    pub fn finish_sae(mut self, name: Option<&Name>) -> Result<DatasetRow> {
+        Sae::choose(self.kept.iter().map(|file| file.entry.name.clone()).collect())?;
+        let sae = Sae::read(&self.project.blobs.local_files(&self.kept)?)?;
+        let digest = Manifest::new(self.kept.iter().map(|file| file.entry.clone()).collect()).digest();
+        let set = NewDataset {
+            id: self.id,
+            kind: DatasetKind::Sae.to_string(),
+            name,
+            digest,
+            summary: sae.summary(),
+            content: serde_json::to_string(&self.kept)?,
+        };
+        let row = self.runtime.block_on(self.project.keep_dataset(set))?;
+        // The same files under the same name are the set that was there before.
+        self.finished = row.id == self.id;
         Ok(row)
     }
 }

@@ -83,6 +83,11 @@ impl Blobs {
         Ok(self.0.path_to_filesystem(&Key::from(key))?)
     }
 
+    /// Stored files as files on this machine, by name.
+    pub fn local_files(&self, files: &[super::StoredFile]) -> Result<Vec<(String, PathBuf)>> {
+        files.iter().map(|file| Ok((file.entry.name.clone(), self.local_path(&file.blob)?))).collect()
+    }
+
     pub async fn delete(&self, key: &str) -> Result<()> {
         Ok(self.0.delete(&Key::from(key)).await?)
     }

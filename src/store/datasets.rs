@@ -18,23 +18,27 @@ pub struct DatasetRow {
     pub created_at: DateTime<Utc>,
 }
 
+pub struct NewDataset<'a> {
+    pub id: Uuid,
+    pub kind: String,
+    pub name: Option<&'a Name>,
+    pub digest: Digest,
+    pub summary: Value,
+    /// JSON: the parsed set, or the list of its blobs if it is large.
+    pub content: String,
+}
+
 impl Project {
     /// Sending the same content under the same name again gives the set already stored.
-    pub async fn keep_dataset(
-        &self,
-        kind: &str,
-        name: Option<&Name>,
-        summary: &Value,
-        content: String,
-    ) -> Result<DatasetRow> {
+    pub async fn keep_dataset(&self, set: NewDataset<'_>) -> Result<DatasetRow> {
         let sql = "INSERT INTO datasets (id, project_id, kind, name, digest, summary, content) VALUES ($1, $2, $3, $4, $5, $6::json, $7::json)
                    ON CONFLICT (project_id, kind, name) DO UPDATE SET digest = $5 WHERE datasets.digest = $5
                    RETURNING id, name, digest, summary, created_at";
-        let query = sqlx::query_as(sql).bind(Uuid::now_v7()).bind(self.id).bind(kind).bind(name.map(Name::to_string));
+        let query = sqlx::query_as(sql).bind(set.id).bind(self.id).bind(set.kind).bind(set.name.map(Name::to_string));
         let row = query
-            .bind(Digest::of(&content).to_string())
-            .bind(summary.to_string())
-            .bind(content)
+            .bind(set.digest.to_string())
+            .bind(set.summary.to_string())
+            .bind(set.content)
             .fetch_optional(&self.pool)
             .await?;
         row.ok_or_else(|| {
@@ -75,6 +79,7 @@ impl Project {
             .bind(id)
             .execute(&mut *transaction)
             .await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        self.blobs.delete_under(&self.upload_prefix(id)).await
     }
 }

@@ -24,7 +24,7 @@ use uuid::Uuid;
 pub use self::{
     blobs::Blobs,
     contents::Content,
-    datasets::DatasetRow,
+    datasets::{DatasetRow, NewDataset},
     job_attempts::{Attempt, Claim, Ending},
     job_watch::JobWatch,
     jobs::{JobFilter, JobRow, NewJob, Pins},

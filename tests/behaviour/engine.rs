@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use forebear::{
     analysis::invariant::{Component, Subspace},
-    checkpoint::{Checkpoint, Rows, folder::Roots},
+    checkpoint::{Checkpoint, folder::Roots},
     datasets::{Dataset, Group, ProbeSet},
-    domain::Progress,
+    domain::{Progress, Rows},
     engine::{Batch, Compute, Model, Pass, Site, States},
 };
 

@@ -9,6 +9,8 @@ mod jobs;
 mod models;
 mod probe_files;
 mod service;
+mod spectral;
+mod spectral_files;
 mod support;
 mod uploads;
 mod zones;

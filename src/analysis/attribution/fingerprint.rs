@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     analysis::bundle::{Bundle, BundleWriter},
-    checkpoint::{Checkpoint, Outline, Role, Rows},
-    domain::{Digest, Progress, Result, Seed, ensure},
+    checkpoint::{Checkpoint, Outline, Role},
+    domain::{Digest, Progress, Result, Rows, Seed, ensure},
 };
 
 pub const FINGERPRINT_VERSION: u32 = 1;

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::responses::Responses;
 use crate::{
     analysis::statistics::mean,
-    checkpoint::Rows,
+    domain::Rows,
     engine::simd::{self, vectorized},
 };
 

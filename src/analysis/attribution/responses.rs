@@ -4,8 +4,8 @@
 //! response is `(E ⊙ g) w_gate` and its output response is `E w_down`.
 
 use crate::{
-    checkpoint::{Checkpoint, NormKind, Role, Rows, Weight},
-    domain::Result,
+    checkpoint::{Checkpoint, NormKind, Role, Weight},
+    domain::{Result, Rows},
     engine::simd::{self, vectorized},
 };
 

@@ -16,9 +16,9 @@ use crate::{
         invariant::{GroupZones, ZoneSettings, pca_basis},
         statistics::{mean, ratio},
     },
-    checkpoint::{Checkpoint, Role, Rows},
+    checkpoint::{Checkpoint, Role},
     datasets::{Group, ProbeSet},
-    domain::{Progress, Result, ensure},
+    domain::{Progress, Result, Rows, ensure},
     engine::{Site, States},
 };
 

@@ -2,7 +2,6 @@
 
 pub mod comparison;
 pub mod discovery;
-mod divergence;
 mod energy;
 pub mod projection;
 mod selectivity;

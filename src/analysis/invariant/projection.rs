@@ -11,8 +11,7 @@ use crate::{
         bundle::{Bundle, BundleWriter},
         statistics::{mean, ratio},
     },
-    checkpoint::Rows,
-    domain::{Digest, Result, ensure, fail},
+    domain::{Digest, Result, Rows, ensure, fail},
     engine::{Site, States},
 };
 

@@ -9,25 +9,17 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use super::sweep_grid::Basis;
-use super::{
-    Component, Donor, Grid, GroupZones, ZoneSettings, divergence::Baseline, pca_basis, sweep_summary::Summary,
-};
+use super::{Component, Donor, Grid, GroupZones, ZoneSettings, pca_basis, sweep_summary::Summary};
 use crate::{
     analysis::{
         algebra::{gaussian, generator, orthonormal},
+        divergence::Baseline,
         statistics::{mean, mean_interval},
     },
-    checkpoint::Rows,
     datasets::{Group, ProbeSet},
-    domain::{Progress, Result, ensure},
+    domain::{Progress, Result, Rows, ensure},
     engine::{Batch, Model, Pass, RowId, Site, States, simd},
 };
-
-/// Past this many rows a batch is no faster, only larger.
-const MAX_BATCH_ROWS: usize = 4096;
-
-/// About how many logits are held at once.
-const LOGITS_AT_ONCE: usize = 16 << 20;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Sweep {
@@ -178,7 +170,7 @@ impl Sweeper<'_> {
             wanted.push((index, k));
         }
         let patches = |swap: &Swap| swap.donor.prompts(zones.group, self.set).len();
-        let batches = cut(&swaps, patches, self.model.batch_rows().min(MAX_BATCH_ROWS));
+        let batches = cut(&swaps, patches, self.model.patch_rows());
         // A patch costs the layers after its own, and about ten more for the head.
         let cost = |swaps: &[Swap]| {
             swaps.iter().map(|swap| patches(swap) * (self.states.layers - swap.layer + 10)).sum::<usize>() as f64
@@ -261,8 +253,8 @@ impl Sweeper<'_> {
         progress: &Progress,
     ) -> Result<Vec<Effect>> {
         let vocabulary = self.model.checkpoint().head()?.weight.rows();
-        let (mut effects, mut logits) = (Vec::new(), Vec::with_capacity(LOGITS_AT_ONCE + vocabulary));
-        for part in cut(rows_of_swaps, Vec::len, LOGITS_AT_ONCE / vocabulary) {
+        let (mut effects, mut logits) = (Vec::new(), Vec::with_capacity((self.model.logit_rows()? + 1) * vocabulary));
+        for part in cut(rows_of_swaps, Vec::len, self.model.logit_rows()?) {
             progress.step(effects.len(), rows_of_swaps.len())?;
             let rows = std::iter::once(base).chain(part.iter().flatten().copied()).collect_vec();
             self.model.logits(pass.read_normed(&rows)?, &mut logits)?;

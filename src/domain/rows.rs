@@ -89,10 +89,25 @@ impl Rows {
         Mat::from_fn(self.count(), self.width, |i, j| self.values[i * self.width + j].into())
     }
 
+    pub fn transposed(&self) -> Self {
+        let mut flipped = Self::zeros(self.width, self.count());
+        flipped.view_mut().copy_from(self.view().transpose());
+        flipped
+    }
+
     /// `left · rightᵀ`, on the calling thread.
     pub fn dots(left: MatRef<'_, f32>, right: MatRef<'_, f32>) -> Self {
+        Self::product(left, right, Par::Seq)
+    }
+
+    /// The same on all cores, unless it is small.
+    pub fn par_dots(left: MatRef<'_, f32>, right: MatRef<'_, f32>) -> Self {
+        Self::product(left, right, if left.nrows() < 16 { Par::Seq } else { Par::rayon(0) })
+    }
+
+    fn product(left: MatRef<'_, f32>, right: MatRef<'_, f32>, threads: Par) -> Self {
         let mut product = Self::zeros(left.nrows(), right.nrows());
-        faer::linalg::matmul::matmul(product.view_mut(), Accum::Replace, left, right.transpose(), 1.0, Par::Seq);
+        faer::linalg::matmul::matmul(product.view_mut(), Accum::Replace, left, right.transpose(), 1.0, threads);
         product
     }
 }

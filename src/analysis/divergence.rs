@@ -11,7 +11,7 @@ const FLOOR: f32 = -60.0;
 /// An unpatched next-token distribution.
 pub struct Baseline {
     logits: Vec<f32>,
-    log_p: Vec<f32>,
+    pub log_p: Vec<f32>,
     pub p: Vec<f32>,
     /// `Σ p` as rounded, so that no change gives a KL of exactly 0.
     mass: f64,
@@ -24,6 +24,8 @@ pub struct Divergence {
     pub mse: f64,
     /// What the patched weights must be divided by to be probabilities.
     pub total: f64,
+    /// A token's log-probability changes by its logit's change less this.
+    pub log_normaliser: f64,
 }
 
 impl Baseline {
@@ -63,7 +65,7 @@ impl Baseline {
                 }
                 let total = simd::sum(work, work, |value, _| value.into());
                 let kl = (total / self.mass).ln() + f64::from(excess) + f64::from(centre) - drift;
-                Divergence { kl: if kl < 0.0 { 0.0 } else { kl }, mse, total }
+                Divergence { kl: if kl < 0.0 { 0.0 } else { kl }, mse, total, log_normaliser: kl + drift }
             },
         )
     }

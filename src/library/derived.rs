@@ -1,4 +1,4 @@
-//! A reference's fingerprint and zone subspaces: computed once, then read from the store.
+//! A model's fingerprint, zone subspaces and spectra: computed once, then read from the store.
 
 use std::sync::Arc;
 
@@ -6,9 +6,12 @@ use bytes::Bytes;
 
 use super::{ModelRecord, Opened, Session};
 use crate::{
-    analysis::attribution::{
-        FINGERPRINT_VERSION, Fingerprint,
-        signature::{ReferenceZones, SIGNATURE_VERSION},
+    analysis::{
+        attribution::{
+            FINGERPRINT_VERSION, Fingerprint,
+            signature::{ReferenceZones, SIGNATURE_VERSION},
+        },
+        spectral::{SPECTRUM_VERSION, Spectrum},
     },
     datasets::{Dataset, Group, ProbeSet},
     domain::{Digest, ModelName, Progress, Result, ensure},
@@ -71,24 +74,46 @@ impl Session {
         set: &ProbeSet,
         progress: &Progress,
     ) -> Result<ReferenceZones> {
-        let key = format!("zones {SIGNATURE_VERSION} {}", set.digest()?);
-        if let Some(file) = self.remembered(async |project| project.derivation(digest, &key).await)? {
-            return ReferenceZones::read(file);
+        let file = self.derived(digest, &format!("zones {SIGNATURE_VERSION} {}", set.digest()?), || {
+            let opened = self.open(name, &progress.span(0.0, 0.05))?;
+            ensure!(opened.digest == digest, ModelChanged, "{name} changed during the job; submit it again");
+            let states = self.states(
+                &opened,
+                set.groups.iter().flat_map(Group::prompts),
+                opened.checkpoint.spec.layers,
+                &progress.span(0.05, 0.95),
+            )?;
+            ReferenceZones::compute(
+                set,
+                &states,
+                &progress.span(0.95, 1.0).named(format!("finding the zones of {name}")),
+            )
+        });
+        ReferenceZones::read(file?)
+    }
+
+    /// The spectrum of the output head: of all its rows, or of those of `tokens`.
+    pub fn spectrum(
+        &self,
+        opened: &Opened,
+        tokens: Option<&[usize]>,
+        centre: bool,
+        progress: &Progress,
+    ) -> Result<Spectrum> {
+        let key = format!("spectrum {SPECTRUM_VERSION} {}", Digest::of(serde_json::to_vec(&(tokens, centre))?));
+        let file = self.derived(opened.digest, &key, || {
+            let file = Spectrum::compute(&opened.checkpoint, tokens, centre, &progress.named("finding the spectrum"))?;
+            opened.checkpoint.files().check_unchanged().map(|()| file)
+        });
+        Spectrum::read(file?)
+    }
+
+    fn derived(&self, digest: Digest, key: &str, compute: impl FnOnce() -> Result<Vec<u8>>) -> Result<Bytes> {
+        if let Some(file) = self.remembered(async |project| project.derivation(digest, key).await)? {
+            return Ok(file);
         }
-        let opened = self.open(name, &progress.span(0.0, 0.05))?;
-        ensure!(opened.digest == digest, ModelChanged, "{name} changed during the job; submit it again");
-        let states = self.states(
-            &opened,
-            set.groups.iter().flat_map(Group::prompts),
-            opened.checkpoint.spec.layers,
-            &progress.span(0.05, 0.95),
-        )?;
-        let file = ReferenceZones::compute(
-            set,
-            &states,
-            &progress.span(0.95, 1.0).named(format!("finding the zones of {name}")),
-        )?;
-        self.remembered(async |project| project.keep_derivation(digest, &key, &file).await)?;
-        ReferenceZones::read(file.into())
+        let file = compute()?;
+        self.remembered(async |project| project.keep_derivation(digest, key, &file).await)?;
+        Ok(file.into())
     }
 }

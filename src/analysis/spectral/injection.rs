@@ -1,0 +1,309 @@
+//! Split injection: steer with one band of a concept, and see what it costs in fluency.
+
+use std::collections::BTreeMap;
+
+use itertools::{Itertools, iproduct};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Band, Lexicon, Spectrum,
+    concept_figures::unit,
+    extraction::{Extraction, MeanDifference},
+    injection_summary::{InjectionSummary, summarise},
+    word_states::single_tokens,
+};
+use crate::{
+    analysis::{
+        algebra::{gaussian, generator},
+        divergence::Baseline,
+        statistics::quantile,
+    },
+    domain::{Progress, Result, Rows, ensure, fail},
+    engine::{Batch, Model, Pass, RowId, Site, Spanned, simd},
+};
+
+/// The paper's depths, in hundredths of the model's.
+const DEPTHS: [usize; 4] = [50, 62, 75, 87];
+
+/// Random directions in each band.
+const CONTROLS: usize = 4;
+
+/// Passages' tokens times injections. The default on a set of 27 concepts is about 600,000.
+const MAX_ROWS: usize = 50_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AlphaScale {
+    /// Times the median length of the layer's residual on the passages.
+    #[default]
+    Relative,
+    /// As in the paper.
+    Absolute,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct InjectionSettings {
+    pub layers: Option<Vec<usize>>,
+    pub alphas: Vec<f64>,
+    pub alpha_scale: AlphaScale,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Injection {
+    /// How many tokens of the passages are predicted. Every figure is a mean over them.
+    pub tokens: usize,
+    pub base_log_perplexity: f64,
+    pub layers: Vec<InjectedLayer>,
+    pub cells: Vec<InjectionCell>,
+    /// The same with random directions from each band, named by their number.
+    pub controls: Vec<InjectionCell>,
+    pub summary: Vec<InjectionSummary>,
+    pub unusable: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct InjectedLayer {
+    pub layer: usize,
+    pub median_residual_norm: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct InjectionCell {
+    pub concept: String,
+    pub band: Band,
+    pub layer: usize,
+    pub alpha: f64,
+    pub log_perplexity_change: f64,
+    /// `KL(base ‖ steered)` of the next token.
+    pub kl: f64,
+    /// The change of the probability of the concept's second words, less that of its first words.
+    /// Null unless each list has a word of one token.
+    pub shift: Option<f64>,
+}
+
+/// One unit direction, and the tokens of its two word lists.
+struct Steer {
+    name: String,
+    control: bool,
+    band: Band,
+    direction: Vec<f32>,
+    lists: Option<[Vec<usize>; 2]>,
+}
+
+/// A steer at one layer and strength.
+struct Trial<'a> {
+    steer: &'a Steer,
+    layer: usize,
+    alpha: f64,
+    size: f32,
+}
+
+pub struct Injector<'a> {
+    pub model: &'a Model,
+    pub spectrum: &'a Spectrum,
+    pub settings: &'a InjectionSettings,
+    pub seed: u64,
+}
+
+impl Injector<'_> {
+    /// `states` has each word's coordinates in the eigenbasis.
+    pub fn run(
+        &self,
+        lexicon: &Lexicon<'_>,
+        states: &Rows,
+        passages: &[&str],
+        progress: &Progress,
+    ) -> Result<Injection> {
+        self.spectrum.check_bands(self.spectrum.band_size())?;
+        let passages: Vec<_> =
+            passages.iter().map(|text| self.model.encode(text)).filter_ok(|tokens| tokens.len() > 1).try_collect()?;
+        ensure!(!passages.is_empty(), BadDataset, "no passage has two tokens, so there is nothing to predict");
+        let (tokens, (steers, unusable)) =
+            (passages.iter().map(|tokens| tokens.len() - 1).sum::<usize>(), self.steers(lexicon, states)?);
+        let layers = self.layers()?;
+        let rows = tokens * steers.len() * layers.len() * self.settings.alphas.len();
+        ensure!(
+            rows <= MAX_ROWS,
+            TooLarge,
+            "the passages' tokens times the injections is {rows}, and the limit is {MAX_ROWS}; use fewer passages, concepts or alphas"
+        );
+        let layers = self.median_norms(&passages, &layers, &progress.span(0.0, 0.01))?;
+        let trials = iproduct!(&layers, &self.settings.alphas, &steers).map(|(at, &alpha, steer)| {
+            let scale = if self.settings.alpha_scale == AlphaScale::Relative { at.median_residual_norm } else { 1.0 };
+            Trial { steer, layer: at.layer, alpha, size: (alpha * scale) as f32 }
+        });
+        let (trials, mut base_loss, mut logits) = (trials.collect_vec(), 0.0, Vec::new());
+        let mut sums = vec![[0.0; 3]; trials.len()];
+        for (index, passage) in passages.iter().enumerate() {
+            let at_once = (self.model.patch_rows() / passage.len()).max(1);
+            for (part, (trials, sums)) in trials.chunks(at_once).zip(sums.chunks_mut(at_once)).enumerate() {
+                let progress =
+                    progress.span(0.01, 1.0).part(index, passages.len()).part(part, (rows / tokens).div_ceil(at_once));
+                let loss = self.run_passage(passage, trials, sums, &mut logits, &progress)?;
+                base_loss += if part == 0 { loss } else { 0.0 };
+            }
+        }
+        ensure!(
+            sums.iter().flatten().all(|sum| sum.is_finite()),
+            NumericalFailure,
+            "an injection made the logits overflow; use a smaller alpha"
+        );
+        let (controls, cells): (Vec<_>, Vec<_>) =
+            trials.iter().zip(sums).partition_map(|(Trial { steer, layer, alpha, .. }, sums)| {
+                let [log_perplexity_change, kl, shift] = sums.map(|sum| sum / tokens as f64);
+                let shift = steer.lists.as_ref().map(|_| shift);
+                let cell = InjectionCell {
+                    concept: steer.name.clone(),
+                    band: steer.band,
+                    layer: *layer,
+                    alpha: *alpha,
+                    log_perplexity_change,
+                    kl,
+                    shift,
+                };
+                if steer.control { itertools::Either::Left(cell) } else { itertools::Either::Right(cell) }
+            });
+        let summary = summarise(&cells, &controls, self.seed);
+        Ok(Injection {
+            tokens,
+            base_log_perplexity: base_loss / tokens as f64,
+            layers,
+            cells,
+            controls,
+            summary,
+            unusable,
+        })
+    }
+
+    fn layers(&self) -> Result<Vec<usize>> {
+        let depth = self.model.spec().layers;
+        let layers = self.settings.layers.clone().unwrap_or_else(|| DEPTHS.map(|share| depth * share / 100).into());
+        if let Some(layer) = layers.iter().find(|&&layer| layer >= depth) {
+            fail!(InvalidRequest, "there is no layer {layer}; the model has layers 0 to {}", depth - 1);
+        }
+        Ok(layers.into_iter().sorted().dedup().collect())
+    }
+
+    fn steers(&self, lexicon: &Lexicon<'_>, states: &Rows) -> Result<(Vec<Steer>, BTreeMap<String, String>)> {
+        let (width, tokens) = (self.spectrum.width(), single_tokens(self.model.checkpoint(), lexicon)?);
+        let split = |name: String, control: bool, coordinates: &[f32], lists: Option<[Vec<usize>; 2]>| {
+            let steers = Band::ALL.map(|band| {
+                let (range, mut part) = (band.of(width, self.spectrum.band_size()), Rows::zeros(1, width));
+                part.row_mut(0)[range.clone()].copy_from_slice(&unit(&coordinates[range]));
+                Steer {
+                    name: name.clone(),
+                    control,
+                    band,
+                    direction: self.spectrum.directions(&part).into_values(),
+                    lists: lists.clone(),
+                }
+            });
+            Some(steers).filter(|steers| steers.iter().all(|steer| steer.direction.iter().all(|x| x.is_finite())))
+        };
+        let (mut steers, mut unusable) = (Vec::new(), BTreeMap::new());
+        for (concept, pairs) in &lexicon.concepts {
+            let lists = [0, 1].map(|side| pairs.iter().filter_map(|pair| tokens[pair[side]]).unique().collect_vec());
+            let lists = Some(lists).filter(|lists| lists.iter().all(|list| !list.is_empty()));
+            match MeanDifference(states)
+                .direction(pairs)?
+                .and_then(|direction| split(concept.name.clone(), false, &direction, lists))
+            {
+                Some(bands) => steers.extend(bands),
+                None => drop(
+                    unusable.insert(concept.name.clone(), "it has no pairs, or no part in one of the bands".into()),
+                ),
+            }
+        }
+        let random =
+            Rows::from_f64(gaussian(width, CONTROLS, &mut generator(self.seed, "injection controls")).transpose());
+        steers.extend(
+            random
+                .iter()
+                .enumerate()
+                .filter_map(|(index, direction)| split(index.to_string(), true, direction, None))
+                .flatten(),
+        );
+        Ok((steers, unusable))
+    }
+
+    fn median_norms(&self, passages: &[Vec<u32>], layers: &[usize], progress: &Progress) -> Result<Vec<InjectedLayer>> {
+        let every_token = passages
+            .iter()
+            .map(|tokens| Spanned { tokens: tokens.clone(), spans: (0..tokens.len()).map(|at| at..at + 1).collect() });
+        let (sites, mut norms) =
+            (layers.iter().map(|&layer| Site::Block(layer)).collect_vec(), vec![Vec::new(); layers.len()]);
+        self.model.visit_spans(&every_token.collect_vec(), &sites, false, progress, |site, _, state| {
+            norms[site].push(f64::from(simd::dot(state, state).sqrt()))
+        })?;
+        Ok(layers
+            .iter()
+            .zip(norms)
+            .map(|(&layer, norms)| InjectedLayer { layer, median_residual_norm: quantile(norms, 0.5) })
+            .collect())
+    }
+
+    /// Adds each trial's loss change, KL and shift on one passage to its sums, and gives the passage's own loss.
+    /// Each trial joins the pass at its layer, so the layers before it are run once for all.
+    fn run_passage(
+        &self,
+        passage: &[u32],
+        trials: &[Trial<'_>],
+        sums: &mut [[f64; 3]],
+        logits: &mut Vec<f32>,
+        progress: &Progress,
+    ) -> Result<f64> {
+        let (mut batch, depth, width) = (Batch::default(), self.model.spec().layers, self.spectrum.width());
+        let base = batch.add(&passage[..passage.len() - 1]);
+        let mut pass = Pass::start(self.model, &batch)?;
+        for layer in 0..depth {
+            progress.at(0.5 * layer as f64 / depth as f64)?;
+            pass.advance(progress)?;
+            let joining = trials.iter().filter(|trial| trial.layer == layer);
+            let shifts = Rows::new(
+                joining.flat_map(|trial| trial.steer.direction.iter().map(|x| x * trial.size)).collect(),
+                width,
+            );
+            pass.branch(&vec![base.as_slice(); shifts.count()], &shifts)?;
+        }
+        // Trials come in layer order, so the rows are the passage and then each trial's copy of it.
+        let (vocabulary, versions, mut base_loss) =
+            (self.model.checkpoint().head()?.weight.rows(), trials.len() + 1, 0.0);
+        for positions in base.chunks((self.model.logit_rows()? / versions).max(1)) {
+            progress.at(0.5 + 0.5 * positions[0] as f64 / base.len() as f64)?;
+            let rows: Vec<RowId> =
+                iproduct!(positions, 0..versions).map(|(position, version)| version * base.len() + position).collect();
+            self.model.logits(pass.read_normed(&rows)?, logits)?;
+            let each = logits
+                .par_chunks(versions * vocabulary)
+                .zip(positions)
+                .map(|(logits, position)| score(logits, vocabulary, passage[position + 1] as usize, trials));
+            for (loss, changes) in each.collect::<Result<Vec<_>>>()? {
+                base_loss += loss;
+                sums.iter_mut().flatten().zip(changes.iter().flatten()).for_each(|(sum, change)| *sum += change);
+            }
+        }
+        Ok(base_loss)
+    }
+}
+
+/// One position's own loss, and each trial's changes there. The first row of `logits` is unsteered.
+fn score(logits: &[f32], vocabulary: usize, next: usize, trials: &[Trial<'_>]) -> Result<(f64, Vec<[f64; 3]>)> {
+    ensure!(next < vocabulary, BadCheckpoint, "the tokenizer gives id {next}, for which the output head has no row");
+    let baseline = Baseline::new(&logits[..vocabulary]);
+    let changes = logits[vocabulary..].par_chunks(vocabulary).zip(trials).with_min_len(8).map_init(
+        || vec![0.0; vocabulary],
+        |weights, (steered, trial)| {
+            let divergence = baseline.compare(steered, weights);
+            let gain = |list: &Vec<usize>| {
+                list.iter()
+                    .map(|&token| f64::from(weights[token]) / divergence.total - f64::from(baseline.p[token]))
+                    .sum::<f64>()
+            };
+            let shift = trial.steer.lists.as_ref().map_or(0.0, |[first, second]| gain(second) - gain(first));
+            [divergence.log_normaliser - f64::from(steered[next] - logits[next]), divergence.kl, shift]
+        },
+    );
+    Ok((-f64::from(baseline.log_p[next]), changes.collect()))
+}
