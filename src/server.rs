@@ -13,17 +13,21 @@ use crate::{
     jobs::Workers,
     library::Library,
     settings::{Role, Settings},
-    store::{JobWatch, Store, embedded::Cluster},
+    store::{JobWatch, Project, Store, embedded::Cluster, new_key},
 };
 
 /// How long requests under way have to end once the server is stopping.
 const DRAIN: Duration = Duration::from_secs(5);
+
+/// An upload that nothing has been written to for this long is not still arriving.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 pub struct Server {
     /// `None` for a worker.
     pub address: Option<SocketAddr>,
     pub key: String,
     pub store: Store,
+    project: Project,
     stopping: DropGuard,
     http: Option<JoinHandle<()>>,
     workers: Option<Workers>,
@@ -33,10 +37,19 @@ pub struct Server {
 
 impl Server {
     pub async fn start(settings: &Settings, lease: Lease) -> Result<Self> {
+        Self::launch(settings, lease, false).await
+    }
+
+    /// A server for one command. It has a key of its own, since the database may be another server's too.
+    pub async fn start_private(settings: &Settings, lease: Lease) -> Result<Self> {
+        Self::launch(settings, lease, true).await
+    }
+
+    async fn launch(settings: &Settings, lease: Lease, private: bool) -> Result<Self> {
         let folder = lease.folder().path();
         let library = Arc::new(Library::new(settings.library()?, Handle::current())?);
         let listener = if settings.role == Role::Worker { None } else { Some(bind(settings.listen).await?) };
-        let key = lease.admin_key(settings.api_key.as_deref())?;
+        let key = if private { new_key() } else { lease.admin_key(settings.api_key.as_deref())? };
 
         let (database, cluster) = match &settings.database_url {
             // The parser's own message could quote the password.
@@ -53,6 +66,8 @@ impl Server {
         };
         let store = Store::open(database, &folder.join("blobs")).await?;
         let project = store.default_project().await?;
+        // With a database of our own, no other process can be in the middle of an upload.
+        project.sweep_uploads(if cluster.is_some() { Duration::ZERO } else { ABANDONED_AFTER }).await?;
 
         let stopping = CancellationToken::new();
         let (mut address, mut http, mut workers) = (None, None, None);
@@ -61,7 +76,11 @@ impl Server {
             workers = Some(Workers::start(store.clone(), library.clone(), stopping.clone()).await?);
         }
         if let Some(listener) = listener {
-            project.set_admin_key(&key).await?;
+            if private {
+                project.lend_key(&key).await?
+            } else {
+                project.set_admin_key(&key).await?
+            }
             let watch = JobWatch::start(&store, stopping.clone()).await?;
             let max_upload_bytes = settings.max_upload_mib.saturating_mul(1 << 20);
             let router = api::router(App {
@@ -78,7 +97,7 @@ impl Server {
                 drop(axum::serve(listener, router).with_graceful_shutdown(stopping.cancelled_owned()).await)
             }));
         }
-        Ok(Self { address, key, store, stopping: guard, http, workers, cluster, lease })
+        Ok(Self { address, key, store, project, stopping: guard, http, workers, cluster, lease })
     }
 
     /// Ends the requests under way, hands running jobs back to the queue, and stops Postgres last.
@@ -92,6 +111,7 @@ impl Server {
         if let Some(workers) = self.workers {
             workers.stopped().await;
         }
+        tokio::time::timeout(DRAIN, self.project.take_back_key(&self.key)).await.ok();
         tokio::time::timeout(DRAIN, self.store.pool.close()).await.ok();
         if let Some(cluster) = self.cluster {
             cluster.stop().await;

@@ -81,6 +81,12 @@ impl Settings {
         folder.ok_or_else(|| Code::InvalidSettings.because("there is no home folder to keep data in; pass --data-dir"))
     }
 
+    /// For a command, which may read whatever its user can. A relative path is tried under the roots and then here.
+    pub fn reading_anywhere(mut self) -> Self {
+        self.model_root.extend([".".into(), "/".into()]);
+        self
+    }
+
     pub fn library(&self) -> Result<LibrarySettings> {
         let runs_jobs = self.role != Role::Api;
         let hub_offline = std::env::var("HF_HUB_OFFLINE")

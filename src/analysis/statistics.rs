@@ -84,15 +84,30 @@ pub fn holm(p: &[f64]) -> Vec<f64> {
     corrected
 }
 
-/// Exact for small samples with no ties.
+/// Exact if either sample has at most 8 values and none tie, as SciPy has it.
 pub fn mann_whitney(a: &[f64], b: &[f64]) -> Option<f64> {
-    // The exact test goes through every arrangement.
-    let method = if a.len() + b.len() <= 26 {
-        MannWhitneyUMethod::Automatic
-    } else {
-        MannWhitneyUMethod::AsymptoticInclContinuityCorrection
-    };
-    mannwhitneyu(a, b, method, Alternative::TwoSided).ok().map(|(_, p)| p).filter(|p| p.is_finite())
+    let (u, p) =
+        mannwhitneyu(a, b, MannWhitneyUMethod::AsymptoticInclContinuityCorrection, Alternative::TwoSided).ok()?;
+    let (small, large) = (a.len().min(b.len()), a.len().max(b.len()));
+    if small > 8 || !a.iter().chain(b).map(|value| value.to_bits()).all_unique() {
+        return p.is_finite().then_some(p);
+    }
+    // The library's exact test takes the wrong tail. The number of arrangements with each U is a
+    // coefficient of the product of (1 - q^(large + i)) / (1 - q^i) for i up to `small`.
+    let mut ways = vec![0i128; small * large + 1];
+    ways[0] = 1;
+    for i in 1..=small {
+        (large + i..ways.len()).rev().for_each(|u| ways[u] -= ways[u - large - i]);
+        (i..ways.len()).for_each(|u| ways[u] += ways[u - i]);
+    }
+    let tail: i128 = ways[..=(u as usize).min(small * large - u as usize)].iter().sum();
+    Some((2.0 * tail as f64 / ways.iter().sum::<i128>() as f64).min(1.0))
+}
+
+/// Whether a value could be one more of these normal draws.
+pub fn prediction_p(value: f64, draws: &[f64]) -> Option<f64> {
+    let (mean, deviation) = mean_and_deviation(draws)?;
+    t_test_p(ratio(value - mean, deviation * (1.0 + (draws.len() as f64).recip()).sqrt())?, draws.len() - 1)
 }
 
 fn t_test_p(t: f64, freedom: usize) -> Option<f64> {
@@ -195,6 +210,13 @@ mod tests {
         {
             assert!((ours / expected - 1.0).abs() < 1e-6, "{ours} is not {expected}");
         }
+    }
+
+    #[test]
+    fn samples_that_do_not_overlap_have_the_smallest_exact_p() {
+        // Two of the 35 arrangements of three and four values are this extreme.
+        let (low, high) = ([1.0, 2.0, 3.0], [4.0, 5.0, 6.0, 7.0]);
+        assert_eq!([mann_whitney(&low, &high), mann_whitney(&high, &low)], [Some(2.0 / 35.0); 2]);
     }
 
     #[test]

@@ -13,7 +13,8 @@ use super::{
 use crate::domain::{Code, Error, Result, ensure, fail};
 
 const MAX_LAYERS: usize = 1024;
-const MAX_DIMENSION: usize = 1 << 20;
+/// The widest real MLP has 53,248 neurons, and the neuron match holds 3 KB for each.
+const MAX_DIMENSION: usize = 1 << 17;
 
 #[derive(Clone, Debug)]
 pub struct Spec {
@@ -103,7 +104,11 @@ impl Spec {
             ("key head count", key_heads),
             ("head size", head_width),
         ] {
-            ensure!((1..=MAX_DIMENSION).contains(&size), BadCheckpoint, "config.json gives a {what} of {size}");
+            ensure!(
+                (1..=MAX_DIMENSION).contains(&size),
+                BadCheckpoint,
+                "config.json gives a {what} of {size}; the limit is 1 to {MAX_DIMENSION}"
+            );
         }
         ensure!(
             heads.is_multiple_of(key_heads),

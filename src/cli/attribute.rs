@@ -134,11 +134,9 @@ async fn connect(url: Option<&str>, settings: Settings, meter: &Meter) -> Result
         if let Some(lease) = folder.lease()? {
             // It announces no address, since it would vanish under anyone who used it.
             let listen = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-            let server = Server::start(
-                &Settings { listen, role: Role::All, model_root: vec![".".into(), "/".into()], ..settings },
-                lease,
-            )
-            .await?;
+            let server =
+                Server::start_private(&Settings { listen, role: Role::All, ..settings.reading_anywhere() }, lease)
+                    .await?;
             return Ok((Client::new(&server.address.unwrap_or(listen).to_string(), server.key.clone())?, Some(server)));
         }
         if let Some(address) = folder.address() {

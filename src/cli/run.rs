@@ -9,7 +9,7 @@ use super::terminal::{self, Meter};
 use crate::{
     domain::{Code, Error, JobKind, Progress, Result, ensure},
     jobs::run_standalone,
-    library::{Library, LibrarySettings},
+    library::Library,
     settings::{Role, Settings},
 };
 
@@ -29,9 +29,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     let path = if arguments.request.as_os_str() == "-" { "/dev/stdin".into() } else { arguments.request };
     let request = std::fs::read(&path)
         .map_err(|error| Code::InvalidRequest.because(format!("{} cannot be read: {error}", path.display())))?;
-    // The user may read whatever their own account can, and relative paths start here.
-    let library =
-        LibrarySettings { roots: vec![".".into(), "/".into()], ..Settings { role: Role::All, ..settings }.library()? };
+    let library = Settings { role: Role::All, ..settings.reading_anywhere() }.library()?;
     let library = Arc::new(Library::new(library, tokio::runtime::Handle::current())?);
     let (interrupted, meter) = (terminal::interruption()?, Meter::new());
     let progress = Progress::new(move |phase, fraction| {

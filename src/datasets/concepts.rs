@@ -75,7 +75,7 @@ impl Dataset for ConceptSet {
 
     fn summary(&self) -> serde_json::Value {
         let each = self.concepts.iter().map(|concept| {
-            (concept.name.clone(), serde_json::json!({"pairs": concept.pairs.len(), "category": concept.category}))
+            (concept.name.clone(), serde_json::json!({"pairs": concept.pairs.len(), "first_pair": concept.pairs.first(), "category": concept.category}))
         });
         serde_json::json!({"concepts": each.collect::<serde_json::Map<_, _>>()})
     }
@@ -175,8 +175,16 @@ fn read_concepts(name: &str, text: &str) -> Result<Vec<Concept>> {
     }
     let mut pairs = table::read_pairs(text)?.into_iter().map(|row| row.cells).collect_vec();
     let is_header = |[first, second]: &[String; 2]| {
-        let headers =
-            [["word0", "word1"], ["word1", "word2"], ["worda", "wordb"], ["first", "second"], ["source", "target"]];
+        let headers = [
+            ["word0", "word1"],
+            ["word1", "word2"],
+            ["worda", "wordb"],
+            ["first", "second"],
+            ["source", "target"],
+            ["word", "translation"],
+            ["singular", "plural"],
+            ["base", "derived"],
+        ];
         headers.contains(&[&keyword(first), &keyword(second)])
     };
     if pairs.first().is_some_and(is_header) {

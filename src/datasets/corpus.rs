@@ -44,10 +44,12 @@ impl Corpus {
                 .try_for_each(|(place, record)| self.add_record(record).map_err(|error| error.about(place)));
         }
         let column = [Column { headings: &["text", "passage", "sentence"], required: true }];
-        // Any prose might hold a line that reads "text", so only a table's name or first line is believed.
-        if is_table
-            || text.lines().next().is_some_and(|first| table::has_header(first, &column) && !first.contains(". "))
-        {
+        // Prose can hold ", text,", so only a table's name or a first line of single words is believed.
+        let is_header = |line: &str| {
+            table::has_header(line, &column)
+                && !line.split([',', ';', '\t', '|']).any(|cell| cell.trim().contains([' ', '.']))
+        };
+        if is_table || text.lines().find(|line| !line.trim().is_empty()).is_some_and(is_header) {
             self.texts.extend(
                 table::read(text, &column)?.into_iter().flat_map(|row| row.cells).filter(|text| !text.is_empty()),
             );

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{keyword, typed};
-use crate::domain::{Code, Result, ensure, fail};
+use crate::domain::{Result, ensure, fail};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
@@ -33,36 +33,40 @@ pub struct Row<const N: usize> {
 }
 
 /// The rows that hold anything, each with the line that it starts on.
-fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<(usize, Vec<String>)>> {
-    let reader =
-        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let records = reader.into_records().map(move |record| {
-        let record = record.map_err(|error| Code::BadDataset.because(format!("the table cannot be read: {error}")))?;
-        let (line, start) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        let blank_lines = text[start..].bytes().take_while(|&byte| byte == b'\n').count();
-        Ok((line + blank_lines, cells(&record, separator)))
-    });
-    records.filter_ok(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
-}
-
-/// A space typed after a separator hides the quotes around the next cell from a CSV reader.
-fn cells(record: &csv::StringRecord, separator: u8) -> Vec<String> {
-    let mut cells = Vec::new();
-    let mut fields = record.iter();
-    while let Some(field) = fields.next() {
-        let mut cell = field.to_owned();
-        if field.starts_with(' ') && field.trim_start().starts_with('"') {
-            while cell.matches('"').count() % 2 == 1 {
-                let Some(rest) = fields.next() else { break };
-                cell = format!("{cell}{}{rest}", separator as char);
-            }
-            if let Some(inner) = cell.trim().strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
-                cell = inner.replace("\"\"", "\"");
+///
+/// A CSV library would drop the quotes of a text that only begins with one, and let a quote left
+/// open swallow rows. Here a cell is quoted only if its closing quote ends it.
+fn records(mut text: &str, separator: u8) -> impl Iterator<Item = (usize, Vec<String>)> {
+    let (separator, mut next_line) = (separator as char, 1);
+    let rows = std::iter::from_fn(move || {
+        let (row, line, mut cells) = (Some(text).filter(|text| !text.is_empty())?, next_line, Vec::new());
+        loop {
+            let plain = || text.split_at(text.find([separator, '\n']).unwrap_or(text.len()));
+            let (cell, rest) = quoted(text, separator).unwrap_or_else(|| (plain().0.into(), plain().1));
+            cells.push(typed(&cell));
+            text = rest.get(1..).unwrap_or("");
+            if !rest.starts_with(separator) {
+                next_line += row[..row.len() - text.len()].matches('\n').count();
+                return Some((line, cells));
             }
         }
-        cells.push(typed(&cell));
+    });
+    rows.filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
+}
+
+/// The quoted cell that `text` starts with, and what follows it.
+fn quoted(text: &str, separator: char) -> Option<(String, &str)> {
+    let padding = |c: char| c == ' ' && separator != ' ';
+    let (inner, mut end) = (text.trim_start_matches(padding).strip_prefix('"')?, 0);
+    loop {
+        end += inner[end..].find('"')?;
+        if !inner[end + 1..].starts_with('"') {
+            break;
+        }
+        end += 2;
     }
-    cells
+    let rest = inner[end + 1..].trim_start_matches(padding);
+    (rest.is_empty() || rest.starts_with([separator, '\n'])).then(|| (inner[..end].replace("\"\"", "\""), rest))
 }
 
 fn is_header(cells: &[String], columns: &[Column]) -> bool {
@@ -72,7 +76,7 @@ fn is_header(cells: &[String], columns: &[Column]) -> bool {
 /// The separator, how many rows stand above the header, and the header.
 fn find_header(text: &str, columns: &[Column]) -> Option<(u8, usize, Vec<String>)> {
     let found = SEPARATORS.iter().filter_map(|&separator| {
-        let mut first_rows = records(text, separator).take(MAX_ROWS_ABOVE_HEADER).flatten();
+        let mut first_rows = records(text, separator).take(MAX_ROWS_ABOVE_HEADER);
         first_rows
             .find_position(|(_, cells)| is_header(cells, columns))
             .map(|(above, (_, header))| (separator, above, header))
@@ -88,12 +92,10 @@ pub fn has_header(text: &str, columns: &[Column]) -> bool {
 pub fn read_pairs(text: &str) -> Result<Vec<Row<2>>> {
     let split = |separator: u8| {
         let filled = records(text, separator)
-            .map_ok(|(line, cells)| (line, cells.into_iter().filter(|cell| !cell.is_empty()).collect_vec()));
-        filled
-            .filter_ok(|(_, cells)| !cells[0].starts_with("# ") && cells[0] != "#" && !cells[0].starts_with("sep="))
-            .collect::<Result<Vec<_>>>()
+            .map(|(line, cells)| (line, cells.into_iter().filter(|cell| !cell.is_empty()).collect_vec()));
+        filled.filter(|(_, cells)| !cells[0].starts_with('#') && !cells[0].starts_with("sep=")).collect_vec()
     };
-    let tables: Vec<_> = [b'\t', b',', b';', b'|', b' '].into_iter().map(split).try_collect()?;
+    let tables = [b'\t', b',', b';', b'|', b' '].map(split);
     // Spaces separate only where nothing else does, since a word may hold one.
     let pairs = |(index, rows): &(usize, Vec<(usize, Vec<String>)>)| {
         let count = rows.iter().filter(|(_, cells)| cells.len() == 2).count();
@@ -134,8 +136,7 @@ pub fn read<const N: usize>(text: &str, columns: &[Column; N]) -> Result<Vec<Row
     }
     let named = header.iter().rposition(|heading| !heading.is_empty()).map_or(0, |last| last + 1);
     let mut rows = Vec::new();
-    for record in records(text, separator).skip(above + 1) {
-        let (line, cells) = record?;
+    for (line, cells) in records(text, separator).skip(above + 1) {
         ensure!(
             cells.iter().skip(named).all(String::is_empty),
             BadDataset,
@@ -148,14 +149,6 @@ pub fn read<const N: usize>(text: &str, columns: &[Column; N]) -> Result<Vec<Row
                 cells: places.map(|place| place.and_then(|at| cells.get(at)).cloned().unwrap_or_default()),
             });
         }
-    }
-    // A quote left open swallows the rows after it without any error.
-    let swallowed =
-        |cell: &String| cell.lines().skip(1).any(|line| line.matches(separator as char).count() + 1 >= named);
-    if let Some(row) =
-        rows.iter().find(|row| row.cells.iter().any(swallowed)).filter(|_| text.matches('"').count() % 2 == 1)
-    {
-        fail!(BadDataset, "row {} opens a quote that is not closed", row.line);
     }
     Ok(rows)
 }

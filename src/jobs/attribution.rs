@@ -54,6 +54,7 @@ impl Request for AttributionRequest {
 
     fn admit(&mut self, session: &Session) -> Result<()> {
         session.admit(&self.suspect)?;
+        let named = self.against.is_some();
         let against = self.against.take().map_or_else(|| session.references(), Ok)?.into_iter().unique().collect_vec();
         ensure!(
             !against.is_empty(),
@@ -66,7 +67,7 @@ impl Request for AttributionRequest {
             "there are {} references, and the limit is {MAX_REFERENCES}",
             against.len()
         );
-        against.iter().try_for_each(|name| session.admit(name))?;
+        against.iter().filter(|_| named).try_for_each(|name| session.admit(name))?;
         self.against = Some(against);
         if self.probe_set.is_some() {
             session.dataset::<ProbeSet>(self.probe_set.as_deref())?;

@@ -72,7 +72,13 @@ impl SpectralRequest {
             if of_concepts {
                 let set: ConceptSet = session.dataset(self.concept_set.as_deref())?;
                 run.concepts(
-                    &Bench { spectrum: &spectrum, lexicon: &Lexicon::new(&set), gaussian: &gaussian, seed: self.seed },
+                    &Bench {
+                        spectrum: &spectrum,
+                        lexicon: &Lexicon::new(&set),
+                        gaussian: &gaussian,
+                        layers: 1,
+                        seed: self.seed,
+                    },
                     &stage(1),
                 )?;
             }
@@ -154,8 +160,10 @@ impl Run<'_> {
             self.keep("probes", directions);
         }
         if request.wants(Analysis::ByLayer) {
-            let (bench, progress) =
-                (Bench { gaussian: &[], ..*bench }, progress.span(0.9, 1.0).named("measuring each layer"));
+            let (bench, progress) = (
+                Bench { gaussian: &[], layers: depth, ..*bench },
+                progress.span(0.9, 1.0).named("measuring each layer"),
+            );
             let measure = |(layer, states): (usize, &Rows)| {
                 let (figures, _) =
                     bench.measure(&MeanDifference(&self.spectrum.coordinates(states)), &progress.part(layer, depth))?;

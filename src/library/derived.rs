@@ -20,7 +20,7 @@ use crate::{
 impl Session {
     /// A stored fingerprint stands without its model, so a registered reference's files are not read.
     pub fn reference(&self, name: &ModelName, progress: &Progress) -> Result<(Digest, Arc<Fingerprint>)> {
-        if let ModelName::Content(digest) = self.target(name)?
+        if let Some(digest) = self.reference_digest(name)?
             && let Some(fingerprint) = self.stored_fingerprint(digest)?
         {
             self.record(ModelRecord {
@@ -31,7 +31,7 @@ impl Session {
             });
             return Ok((digest, fingerprint));
         }
-        let opened = self.open(name, &progress.span(0.0, 0.7))?;
+        let opened = self.open_reference(name, &progress.span(0.0, 0.7))?;
         Ok((opened.digest, self.fingerprint(&opened, &progress.span(0.7, 1.0))?))
     }
 
@@ -75,7 +75,7 @@ impl Session {
         progress: &Progress,
     ) -> Result<ReferenceZones> {
         let file = self.derived(digest, &format!("zones {SIGNATURE_VERSION} {}", set.digest()?), || {
-            let opened = self.open(name, &progress.span(0.0, 0.05))?;
+            let opened = self.open_reference(name, &progress.span(0.0, 0.05))?;
             ensure!(opened.digest == digest, ModelChanged, "{name} changed during the job; submit it again");
             let states = self.states(
                 &opened,

@@ -23,7 +23,9 @@ impl Session {
     /// Checks what can be checked of a name without reading the model, and fixes what it stands for.
     pub fn admit(&self, name: &ModelName) -> Result<()> {
         match self.target(name)? {
-            ModelName::File(path) if self.library.runs_jobs => self.library.roots.resolve(&path).map(drop),
+            ModelName::File(path) if self.library.runs_jobs => {
+                self.pin(&name.to_string(), ModelName::File(self.library.roots.resolve(&path)?).to_string())
+            }
             ModelName::Upload(id) => self.upload_files(id).and_then(|_| self.hold(name)),
             ModelName::Content(digest) => self.copies(digest).and_then(|_| self.hold(digest)),
             _ => Ok(()),
@@ -33,10 +35,24 @@ impl Session {
     /// The names of the library's references, each fixed to its present content.
     pub fn references(&self) -> Result<Vec<ModelName>> {
         let references = self.remembered(async |project| project.references().await)?;
-        references
-            .into_iter()
-            .map(|(name, digest)| self.pin(&name.to_string(), digest.to_string()).map(|()| name))
-            .collect()
+        let fix = |(name, digest): (ModelName, Digest)| {
+            self.pin(&format!("reference:{name}"), digest.to_string())?;
+            self.hold(digest).map(|()| name)
+        };
+        references.into_iter().map(fix).collect()
+    }
+
+    /// The content that a reference stands for, if that is known without reading it. A library's
+    /// reference may be named by its source, and as a suspect that name means what is there now.
+    pub(super) fn reference_digest(&self, name: &ModelName) -> Result<Option<Digest>> {
+        let target =
+            self.pinned(&format!("reference:{name}")).map_or_else(|| self.target(name), |digest| digest.parse())?;
+        Ok(if let ModelName::Content(digest) = target { Some(digest) } else { None })
+    }
+
+    pub(super) fn open_reference(&self, name: &ModelName, progress: &Progress) -> Result<Opened> {
+        let Some(digest) = self.reference_digest(name)? else { return self.open(name, progress) };
+        self.open_content(name, digest, &progress.named(format!("reading {name}"))).map_err(|error| error.about(name))
     }
 
     /// What a name stands for in this job. A registered name becomes a digest.

@@ -156,7 +156,7 @@ impl Session {
 
     pub(super) fn record(&self, record: ModelRecord) {
         let mut notes = self.notes();
-        if notes.models.iter().all(|noted| noted.model != record.model) {
+        if notes.models.iter().all(|noted| (&noted.model, noted.digest) != (&record.model, record.digest)) {
             notes.models.push(record);
         }
     }

@@ -88,6 +88,26 @@ impl Blobs {
         files.iter().map(|file| Ok((file.entry.name.clone(), self.local_path(&file.blob)?))).collect()
     }
 
+    /// Deletes the idle folders under a prefix that are not `wanted`. It looks at the files themselves,
+    /// since the store does not list those that were never finished.
+    pub(super) fn sweep(&self, prefix: &str, idle: std::time::Duration, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let is_idle = |entry: &std::fs::DirEntry| {
+            entry
+                .metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age >= idle))
+        };
+        for folder in self.local_path(prefix)?.read_dir().into_iter().flatten().flatten() {
+            if !wanted(&folder.file_name().to_string_lossy())
+                && is_idle(&folder)
+                && folder.path().read_dir()?.flatten().all(|file| is_idle(&file))
+            {
+                std::fs::remove_dir_all(folder.path())?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn delete(&self, key: &str) -> Result<()> {
         Ok(self.0.delete(&Key::from(key)).await?)
     }

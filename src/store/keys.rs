@@ -20,6 +20,20 @@ impl Store {
 }
 
 impl Project {
+    /// A key for one command's own server. It expires by itself in case the command is killed.
+    pub async fn lend_key(&self, key: &str) -> Result<()> {
+        let sql = "INSERT INTO api_keys (id, project_id, name, hash, scopes, expires_at)
+                   VALUES ($1, $2, 'command', $3, '{admin}', now() + interval '7 days')";
+        sqlx::query(sql).bind(Uuid::now_v7()).bind(self.id).bind(Digest::of(key).hex()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn take_back_key(&self, key: &str) -> Result<()> {
+        let sql = "DELETE FROM api_keys WHERE (project_id, name, hash) = ($1, 'command', $2)";
+        sqlx::query(sql).bind(self.id).bind(Digest::of(key).hex()).execute(&self.pool).await?;
+        Ok(())
+    }
+
     /// Makes `key` the admin key, in place of any earlier one.
     pub async fn set_admin_key(&self, key: &str) -> Result<()> {
         let sql = "WITH replaced AS (DELETE FROM api_keys WHERE project_id = $1 AND name = 'admin' AND hash <> $2)

@@ -91,7 +91,7 @@ impl Project {
         self.model(&id.to_string()).await?.ok_or_else(|| Error::internal("the model was deleted as it was registered"))
     }
 
-    /// With a content's last name go its fingerprint, its subspaces and its uploads.
+    /// With a content's last name go its fingerprint, its subspaces and the upload that it was registered from.
     pub async fn delete_model(&self, model: &ModelRow) -> Result<()> {
         let digest = model.digest.to_string();
         let mut transaction = self.pool.begin().await?;
@@ -101,13 +101,16 @@ impl Project {
             .bind(model.id)
             .execute(&mut *transaction)
             .await?;
-        let sql = "DELETE FROM copies WHERE (project_id, digest) = ($1, $2)
+        // Other uploads of the same content are somebody's evidence, and stay.
+        let own_upload = if let ModelName::Upload(id) = model.source { Some(id) } else { None };
+        let sql =
+            "DELETE FROM copies WHERE (project_id, digest) = ($1, $2) AND (NOT location ? 'upload' OR location = $3)
                    AND NOT EXISTS (SELECT FROM models WHERE (project_id, digest) = ($1, $2)) RETURNING location";
-        let copies: Vec<Json<Location>> =
-            sqlx::query_scalar(sql).bind(self.id).bind(&digest).fetch_all(&mut *transaction).await?;
+        let query =
+            sqlx::query_scalar(sql).bind(self.id).bind(&digest).bind(own_upload.map(|id| Json(Location::Upload(id))));
         let mut prefixes = Vec::new();
-        for copy in copies {
-            if let Location::Upload(id) = copy.0 {
+        for Json(copy) in query.fetch_all(&mut *transaction).await? {
+            if let Location::Upload(id) = copy {
                 self.delete_upload_row(&mut transaction, id).await?;
                 prefixes.push(self.upload_prefix(id));
             }

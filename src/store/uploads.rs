@@ -34,6 +34,14 @@ impl Project {
         format!("{}/uploads/{id}", self.id)
     }
 
+    /// Deletes what uploads left that a crash cut short: blobs that no row names, and that have lain idle.
+    pub async fn sweep_uploads(&self, idle: std::time::Duration) -> Result<()> {
+        let sql = "SELECT id::text FROM uploads WHERE project_id = $1 UNION SELECT id::text FROM datasets WHERE project_id = $1";
+        let named: std::collections::HashSet<String> =
+            sqlx::query_scalar(sql).bind(self.id).fetch_all(&self.pool).await?.into_iter().collect();
+        self.blobs.sweep(&format!("{}/uploads", self.id), idle, |id| named.contains(id))
+    }
+
     pub async fn keep_upload(&self, id: Uuid, files: &UploadFiles) -> Result<UploadRow> {
         let sql =
             "INSERT INTO uploads (id, project_id, files) VALUES ($1, $2, $3::json) RETURNING id, files, created_at";
@@ -60,7 +68,7 @@ impl Project {
         Ok(())
     }
 
-    /// Refused while an unfinished job needs the upload, or a registered model has no other copy.
+    /// Refused while an unfinished job needs the upload, or a registered model came from it or has no other copy.
     pub async fn delete_upload(&self, id: Uuid) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
         self.delete_upload_row(&mut transaction, id).await?;
@@ -72,17 +80,15 @@ impl Project {
             .await?;
         let mut prefixes = vec![self.upload_prefix(id)];
         if let Some(digest) = digest {
-            let sql = "SELECT EXISTS (SELECT FROM copies WHERE (project_id, digest) = ($1, $2)),
-                              (SELECT min(name) FROM models WHERE (project_id, digest) = ($1, $2))";
-            let (copied, name): (bool, Option<String>) =
-                sqlx::query_as(sql).bind(self.id).bind(&digest).fetch_one(&mut *transaction).await?;
+            let sql = "WITH others AS (SELECT EXISTS (SELECT FROM copies WHERE (project_id, digest) = ($1, $2)) AS copied)
+                       SELECT copied, (SELECT min(name) FROM models WHERE (project_id, digest) = ($1, $2) AND (source = $3 OR NOT copied))
+                       FROM others";
+            let query = sqlx::query_as(sql).bind(self.id).bind(&digest).bind(ModelName::Upload(id).to_string());
+            let (copied, name): (bool, Option<String>) = query.fetch_one(&mut *transaction).await?;
+            if let Some(name) = name {
+                fail!(InUse, "the upload holds the files of the registered model {name}; delete the model instead");
+            }
             if !copied {
-                if let Some(name) = name {
-                    fail!(
-                        InUse,
-                        "the upload holds the only files of the registered model {name}; delete the model instead"
-                    );
-                }
                 self.refuse_if_in_use(&mut transaction, &digest).await?;
             }
             if self.forget_if_unused(&mut transaction, &digest).await? {

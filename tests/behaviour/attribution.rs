@@ -174,3 +174,23 @@ async fn a_suspect_that_cannot_be_run_still_gets_its_verdict() {
     service.run("/discoveries", json!({"model": suspect})).await.assert_problem("unsupported_architecture", "unheard");
     service.stop().await;
 }
+
+#[tokio::test]
+async fn a_large_library_is_screened_thinly_yet_the_parent_and_its_layer_map_are_whole() {
+    let (service, parent) = (Service::start().await, Llama::sized(1, 24, 256));
+    let sibling = parent.clone().with_neurons(&kept(0..96));
+    let against = [
+        service.add("deep", &Llama::sized(2, 600, NEURONS)),
+        service.add("sibling", &sibling),
+        service.add("parent", &parent),
+    ];
+    let result = attribute(
+        &service,
+        &parent.with_neurons(&kept(0..160)).noisy(0.1),
+        json!({"against": against, "depth": "quick"}),
+    )
+    .await;
+    assert_eq!((&result["search"]["screened_with"], &result["parent"]), (&json!(1), &json!("file:parent")));
+    assert_eq!(result["candidates"][0]["neuron_match"]["layer_map"], json!((0..24).collect::<Vec<_>>()));
+    service.stop().await;
+}

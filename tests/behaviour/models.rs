@@ -44,3 +44,16 @@ async fn a_name_never_comes_to_mean_other_content() {
     assert_eq!(result["verdict"], "no_match");
     service.stop().await;
 }
+
+#[tokio::test]
+async fn a_suspect_is_what_is_there_now_even_if_a_reference_is_named_after_the_same_place() {
+    let service = Service::start().await;
+    let place = service.add("place", &Llama::new(1));
+    service.run("/models", json!({"source": place, "reference": true, "depth": "quick"})).await.result();
+    service.run("/models", json!({"source": service.add("copy", &Llama::new(1))})).await.result();
+    service.add("place", &Llama::new(2));
+    let result = service.run("/attributions", json!({"suspect": place})).await.result();
+    assert_eq!((&result["verdict"], &result["candidates"][0]["model"]), (&json!("no_match"), &json!(place)));
+    assert!(result["candidates"][0]["signature"].is_object());
+    service.stop().await;
+}

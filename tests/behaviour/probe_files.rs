@@ -82,7 +82,6 @@ fn a_set_that_cannot_work_is_refused_with_the_group_the_row_and_the_reason() {
         (TABLE.replace("How do cats hunt?", ""), "group \"cats\", row 6: the text is empty"),
         (TABLE.replace("How is steel made?", "How do cats hunt?"), "row 10: the text repeats row 6"),
         (TABLE.replace("steel made?", "steel made, and where?"), "row 10 has more cells than the header"),
-        (TABLE.replace("How do cats hunt?", "\"How do cats hunt?"), "row 6 opens a quote"),
         (TABLE.lines().take(8).join("\n"), "has 1 changing prompts for discovery and 1 for validation"),
         (TABLE.replace("role", "purpose"), "needs the columns group, role, text"),
         (
@@ -92,6 +91,18 @@ fn a_set_that_cannot_work_is_refused_with_the_group_the_row_and_the_reason() {
     ] {
         let detail = parse(text).unwrap_err().detail;
         assert!(detail.contains(message), "{detail}");
+    }
+}
+
+#[test]
+fn quotes_that_are_part_of_a_prompt_stay_in_it() {
+    for (typed, prompt) in [
+        (r#""Hunt" means what?"#, r#""Hunt" means what?"#),
+        (r#""Unclosed"#, r#""Unclosed"#),
+        (r#""Say ""hi"", cat""#, r#"Say "hi", cat"#),
+        ("Cafe\u{301}\u{a0}cats", "Café cats"),
+    ] {
+        assert_eq!(parse(TABLE.replace("How do cats catch prey?", typed)).unwrap().groups[0].anchor, prompt);
     }
 }
 

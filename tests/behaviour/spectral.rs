@@ -72,7 +72,7 @@ async fn the_default_report_agrees_with_numpy_and_scikit_learn() {
     );
 
     let layers = report(&service, json!({"analyses": ["by_layer"]})).await.result()["by_layer"].clone();
-    assert_near(&layers[2], &result["difference_of_means"], &["gini", "p"], 1e-9);
+    assert_near(&layers[2], &result["difference_of_means"], &["gini", "scm"], 1e-9);
     assert_ne!(layers[0]["gini"], layers[2]["gini"]);
     service.stop().await;
 }

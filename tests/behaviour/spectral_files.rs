@@ -87,6 +87,10 @@ fn a_corpus_is_a_text_a_line_unless_it_is_wrapped_prose() {
     ] {
         assert_eq!(parse::<Corpus>(&[("", &file)]).unwrap().texts(), texts);
     }
+    assert_eq!(
+        parse::<Corpus>(&[("", "Models read images, text, and audio\nSo, too, do we")]).unwrap().texts().len(),
+        2
+    );
     let paired = r#"{"word0": "cat", "word1": "chat", "contexts0": ["a cat"], "contexts1": ["un chat"]}"#;
     assert_eq!(parse::<Corpus>(&[("", paired)]).unwrap().texts(), ["a cat"]);
     assert!(

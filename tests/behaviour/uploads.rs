@@ -124,3 +124,25 @@ async fn an_upload_repeated_under_one_key_is_one_job_and_is_stored_once() {
     assert_eq!((service.blobs(), service.get(&upload).await.status), (0, 404));
     service.stop().await;
 }
+
+#[tokio::test]
+async fn deleting_a_model_and_clearing_up_after_a_crash_spare_other_uploads() {
+    let service = Service::start().await;
+    service.register("parent", &Llama::new(1)).await;
+    let job = Answer::of(service.post("/attributions?depth=quick").body(tar(&service.path("parent"), "."))).await;
+    assert_eq!(service.delete("/models/parent").await.status, 204);
+    let blobs = files_under(&service.folder.path().join("data/blobs"));
+    let cut_short = blobs
+        .iter()
+        .find_map(|blob| blob.ancestors().find(|folder| folder.ends_with("uploads")))
+        .unwrap()
+        .join(uuid::Uuid::now_v7().to_string());
+    std::fs::create_dir(&cut_short).unwrap();
+    std::fs::write(cut_short.join("1#1"), "half").unwrap();
+
+    let service = service.restart(|_| {}).await;
+    assert!(!cut_short.exists());
+    let request = json!({"suspect": job.json["request"]["suspect"], "against": ["file:parent"], "depth": "quick"});
+    assert_eq!(service.run("/attributions", request).await.result()["relation"], "identical");
+    service.stop().await;
+}

@@ -1,6 +1,9 @@
 //! Runs the neuron match over every layer of a suspect and of all references.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -9,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::{
     Fingerprint, NeuronMatch,
-    neuron_match::{PairCount, SAMPLED_NEURONS, screen},
+    neuron_match::{ABOVE_CHANCE, PairCount, SAMPLED_NEURONS, screen},
     responses::{Responses, WordRows},
     verdict::Evidence,
 };
@@ -138,6 +141,9 @@ impl Prepared {
     }
 }
 
+/// One suspect layer's counts against every source, and its distinct usable neurons.
+type LayerCounts = (Vec<Option<PairCount>>, usize);
+
 fn search_cohort(
     suspect: &Checkpoint,
     references: &[&Fingerprint],
@@ -149,37 +155,63 @@ fn search_cohort(
         .iter()
         .map(|reference| words.iter().filter_map(|word| reference.column(word)).collect_vec())
         .collect_vec();
-    let sources = references.iter().zip(&columns);
-    let sources = sources
-        .flat_map(|(reference, columns)| {
-            (0..reference.outline().layers).map(move |layer| Source { reference, columns, layer })
-        })
-        .collect_vec();
-    let layers = suspect.spec.layers;
-    let (counts, distinct): (Vec<_>, Vec<_>) = if words.len() < FEWEST_WORDS {
-        (vec![vec![None; sources.len()]; layers], vec![0; layers])
-    } else {
+    let (mut sources, mut ranges) = (Vec::new(), Vec::new());
+    for (reference, columns) in references.iter().zip(&columns) {
+        ranges.push(sources.len()..sources.len() + reference.outline().layers);
+        sources.extend((0..reference.outline().layers).map(|layer| Source { reference, columns, layer }));
+    }
+    let mut layers = vec![(vec![None; sources.len()], 0); suspect.spec.layers];
+    if words.len() >= FEWEST_WORDS {
         let vocabulary = suspect.vocabulary()?;
         let rows = WordRows::read(suspect, &words.iter().filter_map(|word| vocabulary.id(word)).collect_vec())?;
         let (prepared, done) = (Prepared::new(&sources, words.len(), search)?, AtomicUsize::new(0));
-        let each = (0..layers).into_par_iter().with_max_len(1).map(|layer| {
-            let responses = rows.mlp(suspect, layer)?.all()?;
-            let mut distinct = Responses::empty(words.len());
+        layers.par_iter_mut().enumerate().with_max_len(1).try_for_each(|(layer, found)| {
+            let (responses, mut distinct) = (rows.mlp(suspect, layer)?.all()?, Responses::empty(words.len()));
             distinct.add_distinct(&responses, SAMPLED_NEURONS);
-            let counts = prepared.count(&sources, &responses, progress)?;
-            progress.step(done.fetch_add(1, Relaxed) + 1, layers)?;
-            Ok((counts, distinct.count()))
-        });
-        each.collect::<Result<Vec<_>>>()?.into_iter().unzip()
-    };
-    let mut first = 0;
-    let evidence = references.iter().map(|reference| {
-        let own = first..first + reference.outline().layers;
-        first = own.end;
-        let pairs = counts.iter().map(|row| row[own.clone()].to_vec()).collect_vec();
+            *found = (prepared.count(&sources, &responses, progress)?, distinct.count());
+            progress.step(done.fetch_add(1, Relaxed) + 1, suspect.spec.layers)
+        })?;
+        complete_layer_maps(&mut layers, &sources, &ranges, |layer| rows.mlp(suspect, layer)?.all(), progress)?;
+    }
+    let evidence = references.iter().zip(ranges).map(|(reference, own)| {
+        let pairs = layers.iter().map(|(counts, _)| counts[own.clone()].to_vec()).collect_vec();
         let neurons = (0..own.len()).map(|layer| reference.neurons(layer)).try_collect()?;
-        let neuron_match = NeuronMatch::new(&pairs, words.iter().map(|&word| word.clone()).collect(), neurons);
-        Ok(Evidence { neuron_match, suspect_neurons: distinct.clone() })
+        Ok(Evidence {
+            neuron_match: NeuronMatch::new(&pairs, words.iter().map(|&word| word.clone()).collect(), neurons),
+            suspect_neurons: layers.iter().map(|(_, distinct)| *distinct).collect(),
+            reach: (reference.outline().neurons as f64 / suspect.spec.neurons as f64).min(1.0),
+        })
     });
     evidence.collect()
+}
+
+/// The screen can miss a layer that has lost neurons. So once a reference matches anywhere, each
+/// suspect layer that it has not matched is counted against it in full.
+fn complete_layer_maps(
+    layers: &mut [LayerCounts],
+    sources: &[Source<'_>],
+    references: &[Range<usize>],
+    responses: impl Fn(usize) -> Result<Responses> + Sync,
+    progress: &Progress,
+) -> Result<()> {
+    let matches = |counts: &[Option<PairCount>], own: &Range<usize>| {
+        counts[own.clone()].iter().flatten().any(|pair| pair.count >= ABOVE_CHANCE)
+    };
+    let matching = references.iter().filter(|own| layers.iter().any(|(counts, _)| matches(counts, own))).collect_vec();
+    layers.par_iter_mut().enumerate().try_for_each(|(layer, (counts, _))| {
+        let missing = matching
+            .iter()
+            .filter(|own| !matches(counts, own))
+            .flat_map(|&own| own.clone())
+            .filter(|&source| counts[source].is_none())
+            .collect_vec();
+        if !missing.is_empty() {
+            let responses = responses(layer)?;
+            for source in missing {
+                progress.check()?;
+                counts[source] = Some(PairCount::of(&sources[source].responses(SAMPLED_NEURONS)?, &responses));
+            }
+        }
+        Ok(())
+    })
 }

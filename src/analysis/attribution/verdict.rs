@@ -38,6 +38,8 @@ pub struct Evidence {
     pub neuron_match: NeuronMatch,
     /// For each suspect layer, its distinct usable neurons, counted up to 64.
     pub suspect_neurons: Vec<usize>,
+    /// The most of the suspect's neurons that so wide a reference could have supplied, as a share.
+    pub reach: f64,
 }
 
 /// Whether most layers that have any neurons have enough. Empty layers hold nothing to inherit.
@@ -91,6 +93,8 @@ pub struct Candidate {
     pub signature: Option<Signature>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature_error: Option<Error>,
+    #[serde(skip)]
+    reach: f64,
 }
 
 impl Candidate {
@@ -106,6 +110,7 @@ impl Candidate {
             neuron_match,
             signature: None,
             signature_error: None,
+            reach: evidence.reach,
         }
     }
 
@@ -120,6 +125,7 @@ impl Candidate {
             neuron_match: None,
             signature: None,
             signature_error: None,
+            reach: 0.0,
         }
     }
 
@@ -127,7 +133,7 @@ impl Candidate {
     fn nearness(&self) -> f64 {
         self.neuron_match.as_ref().map_or(0.0, |found| {
             let mapped = found.layer_map.iter().flatten().count() as f64 / found.layer_map.len() as f64;
-            found.likeness.map_or(found.score * 1e-3, |likeness| mapped * likeness)
+            found.likeness.map_or(found.score * 1e-3, |likeness| mapped * self.reach * likeness)
         })
     }
 }

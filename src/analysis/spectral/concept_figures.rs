@@ -6,16 +6,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{
-    Figures, NullFigures, Spectrum,
-    extraction::Extraction,
-    gini::Gauge,
-    matched_null::{MatchedNull, overall_null},
-};
+use super::{Figures, NullFigures, Spectrum, extraction::Extraction, gini::Gauge, matched_null::MatchedNull};
 use crate::{
-    analysis::statistics::{holm, mann_whitney, monte_carlo_p},
+    analysis::statistics::{holm, mann_whitney, mean, monte_carlo_p},
     datasets::{Concept, ConceptSet},
-    domain::{Progress, Result, Rows},
+    domain::{Error, Progress, Result, Rows},
 };
 
 /// What a corrected p-value must not exceed.
@@ -55,7 +50,7 @@ pub struct ConceptFigures {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub curve: Vec<f32>,
     pub matched_null: Option<NullFigures>,
-    /// Two-sided, for the mean Gini against the matched null.
+    /// Two-sided, for the mean Gini against the matched null. In `by_layer` it is multiplied by the number of layers.
     pub p: Option<f64>,
     /// Whether the concepts together beat the matched null.
     pub concept_specific: bool,
@@ -85,7 +80,7 @@ pub struct OneConcept {
     pub p: f64,
     /// By Holm's method, for the number of concepts.
     pub p_corrected: f64,
-    /// Whether `p_corrected` is at most 0.05.
+    /// Whether `p_corrected` is at most 0.05 and, in `by_layer`, the layer as a whole is specific too.
     pub concept_specific: bool,
     /// Against Gaussian directions, corrected likewise. Random word pairs beat these too.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +111,8 @@ pub struct Bench<'a> {
     pub lexicon: &'a Lexicon<'a>,
     /// Gaussian directions. With none, no curves are kept either.
     pub gaussian: &'a [Figures],
+    /// At how many layers the same question is asked.
+    pub layers: usize,
     pub seed: u64,
 }
 
@@ -142,12 +139,12 @@ impl Bench<'_> {
             }
         }
         let pool = measured.iter().flat_map(|one| one.pairs.iter().flatten().copied()).sorted().dedup().collect_vec();
-        let null = MatchedNull { extraction, gauge: &gauge, pool: &pool, concepts: measured.len(), seed: self.seed };
+        let null = MatchedNull { extraction, gauge: &gauge, pool: &pool, seed: self.seed, progress };
         let sizes = measured.iter().map(|one| (one.pairs.len(), one.figures.gini)).into_group_map();
         let mut nulls = HashMap::new();
         for (index, (&pairs, ginis)) in sizes.iter().enumerate() {
             progress.step(index, sizes.len())?;
-            nulls.insert(pairs, null.draw(pairs, ginis, progress)?);
+            nulls.insert(pairs, null.of_size(pairs, ginis, measured.len())?);
         }
         let (measured, lacking): (Vec<_>, Vec<_>) =
             measured.into_iter().partition(|one| !nulls[&one.pairs.len()].is_empty());
@@ -163,7 +160,13 @@ impl Bench<'_> {
         let directions = measured.iter().map(|one| {
             (one.concept.name.clone(), self.spectrum.directions(&Rows::new(unit(&one.direction), one.direction.len())))
         });
-        Ok((self.judge(&measured, &nulls, &accuracies, unusable), directions.collect()))
+        let overall_p = |gini| {
+            let drawn =
+                null.of_all(&measured.iter().map(|one| one.pairs.as_slice()).collect_vec(), gini, self.layers)?;
+            Ok::<_, Error>((monte_carlo_p(gini, drawn.iter().map(|null| null.gini)) * self.layers as f64).min(1.0))
+        };
+        let p = mean(measured.iter().map(|one| one.figures.gini)).map(overall_p).transpose()?;
+        Ok((self.judge(&measured, &nulls, &accuracies, p, unusable), directions.collect()))
     }
 
     fn judge(
@@ -171,8 +174,10 @@ impl Bench<'_> {
         measured: &[Measured<'_>],
         nulls: &[&[Figures]],
         accuracies: &[Option<f64>],
+        overall_p: Option<f64>,
         unusable: BTreeMap<String, String>,
     ) -> ConceptFigures {
+        let together = overall_p.is_some_and(|p| p <= SIGNIFICANT);
         let p_against =
             |one: &Measured<'_>, null: &[Figures]| monte_carlo_p(one.figures.gini, null.iter().map(|null| null.gini));
         let p = measured.iter().zip(nulls).map(|(one, null)| p_against(one, null)).collect_vec();
@@ -190,14 +195,14 @@ impl Bench<'_> {
                 matched_null: NullFigures::of(&bare)?,
                 p: p[at],
                 p_corrected: corrected[at],
-                concept_specific: corrected[at] <= SIGNIFICANT,
+                // Among many layers, some concept would pass somewhere by chance.
+                concept_specific: corrected[at] <= SIGNIFICANT && (together || self.layers == 1),
                 p_gaussian: (!self.gaussian.is_empty()).then_some(gaussian[at]),
                 accuracy: accuracies[at],
             };
             Some((one.concept.name.clone(), figures))
         });
         let overall = Figures::mean(measured.iter().map(|one| &one.figures));
-        let p = overall.as_ref().map(|overall| monte_carlo_p(overall.gini, overall_null(nulls, self.seed).into_iter()));
         // Each concept weighs the same in the pooled null, however many draws its own took.
         let fewest = nulls.iter().map(|null| null.len()).min().unwrap_or(0);
         let by_category =
@@ -210,8 +215,8 @@ impl Bench<'_> {
             curve: overall.map(|overall| overall.curve).unwrap_or_default(),
             matched_null: NullFigures::of(nulls.iter().flat_map(|null| &null[..fewest]))
                 .map(|null| NullFigures { draws: distinct * fewest, ..null }),
-            concept_specific: p.is_some_and(|p| p <= SIGNIFICANT),
-            p,
+            concept_specific: together,
+            p: overall_p,
             concepts: concepts.collect(),
             unusable,
             categories: by_category
@@ -219,7 +224,7 @@ impl Bench<'_> {
                 .filter_map(|(name, all)| Some((name.clone(), Figures::mean(all.iter().copied())?)))
                 .collect(),
             category_tests: category_tests(&by_category),
-            accuracy: crate::analysis::statistics::mean(accuracies.iter().flatten().copied()),
+            accuracy: mean(accuracies.iter().flatten().copied()),
             vocabulary_null: None,
         }
     }
@@ -254,8 +259,10 @@ mod tests {
     const WIDTH: usize = 40;
 
     /// Twelve concepts of 30 pairs whose states are noise, the first `planted` of them shifted along the last eigenvector.
-    fn verdicts(planted: usize, seed: u64) -> [ConceptFigures; 2] {
-        let word = |concept: usize, pair: usize, side: usize| format!("{:04}", (concept * 30 + pair) * 2 + side);
+    /// Each run of `copies` concepts has the same words.
+    fn verdicts(planted: usize, copies: usize, seed: u64) -> [ConceptFigures; 2] {
+        let word =
+            |concept: usize, pair: usize, side: usize| format!("{:04}", (concept / copies * 30 + pair) * 2 + side);
         let concept = |c| Concept {
             name: format!("{c:02}"),
             category: None,
@@ -266,7 +273,7 @@ mod tests {
         (0..planted * 30).for_each(|pair| states.row_mut(2 * pair + 1)[WIDTH - 1] += 3.0);
         let identity = Rows::from_f64(faer::Mat::identity(WIDTH, WIDTH).as_ref());
         let spectrum = Spectrum::new(1000, (1..=WIDTH).map(|rank| 1.0 / rank as f64).collect(), identity);
-        let bench = Bench { spectrum: &spectrum, lexicon: &Lexicon::new(&set), gaussian: &[], seed };
+        let bench = Bench { spectrum: &spectrum, lexicon: &Lexicon::new(&set), gaussian: &[], layers: 1, seed };
         let silent = Progress::silent();
         [
             bench.measure(&MeanDifference(&states), &silent).unwrap().0,
@@ -276,7 +283,7 @@ mod tests {
 
     #[test]
     fn a_planted_low_variance_concept_is_concept_specific_and_its_neighbours_are_not() {
-        for figures in verdicts(1, 1) {
+        for figures in verdicts(1, 1, 1) {
             let specific = figures
                 .concepts
                 .iter()
@@ -290,7 +297,7 @@ mod tests {
 
     #[test]
     fn pure_noise_has_a_negative_gini_but_is_called_specific_no_more_than_chance_allows() {
-        let reports = (0..20).flat_map(|seed| verdicts(0, seed)).collect_vec();
+        let reports = (0..20).flat_map(|seed| verdicts(0, [1, 6][seed as usize % 2], seed)).collect_vec();
         assert!(reports.iter().all(|figures| figures.gini.unwrap() < -0.15));
         // At 5% each, more than 6 false alarms in 40 reports would happen less than once in 200 times.
         assert!(reports.iter().filter(|figures| figures.concept_specific).count() <= 6);

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConceptFigures, SpectralReport, pos_probing::BandAccuracy};
+use super::{ConceptFigures, SpectralReport, pos_probing::BandAccuracy, transport::AgainstFakes};
 use crate::{
     analysis::statistics::{Correlation, PairedTest, mean},
     checkpoint::Outline,
@@ -193,7 +193,7 @@ pub struct TransportRow {
     pub naive: f64,
     pub whitened: f64,
     pub fake: f64,
-    pub whitened_less_fake: Option<PairedTest>,
+    pub whitened_less_fake: AgainstFakes,
 }
 
 impl TransportTable {

@@ -83,17 +83,22 @@ impl Extraction for Probe<'_> {
         differ(pairs).then(|| Ok(self.fit(pairs)?.weights)).transpose()
     }
 
-    /// Pair i is held out in fold i mod 5.
+    /// The i-th distinct pair is held out, with its repeats, in fold i mod 5.
     fn accuracy(&self, pairs: &[[usize; 2]]) -> Result<Option<f64>> {
-        let mut right = 0;
-        for fold in 0..FOLDS.min(pairs.len()) {
-            let (held_out, kept): (Vec<_>, Vec<_>) =
-                pairs.iter().enumerate().partition(|(index, _)| index % FOLDS == fold);
-            let probe = self.fit(&kept.into_iter().map(|(_, pair)| *pair).collect_vec())?;
+        let (distinct, mut right) =
+            (pairs.iter().unique().zip(0..).collect::<std::collections::HashMap<_, usize>>(), 0);
+        if distinct.len() < 2 {
+            return Ok(None);
+        }
+        for fold in 0..FOLDS.min(distinct.len()) {
+            let (held_out, kept): (Vec<_>, Vec<_>) = pairs.iter().partition(|pair| distinct[pair] % FOLDS == fold);
+            let probe = self.fit(&kept)?;
             let says_second = |word: usize| simd::dot(&probe.weights, self.states.row(word)) + probe.intercept > 0.0;
             right += held_out
                 .iter()
-                .map(|(_, [first, second])| usize::from(!says_second(*first)) + usize::from(says_second(*second)))
+                .map(|[first, second]: &[usize; 2]| {
+                    usize::from(!says_second(*first)) + usize::from(says_second(*second))
+                })
                 .sum::<usize>();
         }
         Ok(Some(right as f64 / (2 * pairs.len()) as f64))

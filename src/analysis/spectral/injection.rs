@@ -57,7 +57,7 @@ pub struct Injection {
     pub base_log_perplexity: f64,
     pub layers: Vec<InjectedLayer>,
     pub cells: Vec<InjectionCell>,
-    /// The same with random directions from each band, named by their number.
+    /// The same with random directions from each band, named by their number. Their shift is the mean over all concepts.
     pub controls: Vec<InjectionCell>,
     pub summary: Vec<InjectionSummary>,
     pub unusable: BTreeMap<String, String>,
@@ -83,13 +83,14 @@ pub struct InjectionCell {
     pub shift: Option<f64>,
 }
 
-/// One unit direction, and the tokens of its two word lists.
+/// One unit direction.
 struct Steer {
     name: String,
     control: bool,
     band: Band,
     direction: Vec<f32>,
-    lists: Option<[Vec<usize>; 2]>,
+    /// Each token's weight in the shift. Empty for no shift.
+    contrast: Vec<(usize, f64)>,
 }
 
 /// A steer at one layer and strength.
@@ -153,7 +154,7 @@ impl Injector<'_> {
         let (controls, cells): (Vec<_>, Vec<_>) =
             trials.iter().zip(sums).partition_map(|(Trial { steer, layer, alpha, .. }, sums)| {
                 let [log_perplexity_change, kl, shift] = sums.map(|sum| sum / tokens as f64);
-                let shift = steer.lists.as_ref().map(|_| shift);
+                let shift = (!steer.contrast.is_empty()).then_some(shift);
                 let cell = InjectionCell {
                     concept: steer.name.clone(),
                     band: steer.band,
@@ -188,7 +189,7 @@ impl Injector<'_> {
 
     fn steers(&self, lexicon: &Lexicon<'_>, states: &Rows) -> Result<(Vec<Steer>, BTreeMap<String, String>)> {
         let (width, tokens) = (self.spectrum.width(), single_tokens(self.model.checkpoint(), lexicon)?);
-        let split = |name: String, control: bool, coordinates: &[f32], lists: Option<[Vec<usize>; 2]>| {
+        let split = |name: String, control: bool, coordinates: &[f32], contrast: Vec<(usize, f64)>| {
             let steers = Band::ALL.map(|band| {
                 let (range, mut part) = (band.of(width, self.spectrum.band_size()), Rows::zeros(1, width));
                 part.row_mut(0)[range.clone()].copy_from_slice(&unit(&coordinates[range]));
@@ -197,7 +198,7 @@ impl Injector<'_> {
                     control,
                     band,
                     direction: self.spectrum.directions(&part).into_values(),
-                    lists: lists.clone(),
+                    contrast: contrast.clone(),
                 }
             });
             Some(steers).filter(|steers| steers.iter().all(|steer| steer.direction.iter().all(|x| x.is_finite())))
@@ -205,10 +206,12 @@ impl Injector<'_> {
         let (mut steers, mut unusable) = (Vec::new(), BTreeMap::new());
         for (concept, pairs) in &lexicon.concepts {
             let lists = [0, 1].map(|side| pairs.iter().filter_map(|pair| tokens[pair[side]]).unique().collect_vec());
-            let lists = Some(lists).filter(|lists| lists.iter().all(|list| !list.is_empty()));
+            let signed =
+                lists.iter().zip([-1.0, 1.0]).flat_map(|(list, sign)| list.iter().map(move |&token| (token, sign)));
+            let contrast = signed.filter(|_| lists.iter().all(|list| !list.is_empty())).collect();
             match MeanDifference(states)
                 .direction(pairs)?
-                .and_then(|direction| split(concept.name.clone(), false, &direction, lists))
+                .and_then(|direction| split(concept.name.clone(), false, &direction, contrast))
             {
                 Some(bands) => steers.extend(bands),
                 None => drop(
@@ -216,13 +219,20 @@ impl Injector<'_> {
                 ),
             }
         }
+        let shifting =
+            steers.iter().filter(|steer| steer.band == Band::Top && !steer.contrast.is_empty()).collect_vec();
+        let of_all = shifting
+            .iter()
+            .flat_map(|steer| &steer.contrast)
+            .map(|&(token, sign)| (token, sign / shifting.len() as f64))
+            .collect_vec();
         let random =
             Rows::from_f64(gaussian(width, CONTROLS, &mut generator(self.seed, "injection controls")).transpose());
         steers.extend(
             random
                 .iter()
                 .enumerate()
-                .filter_map(|(index, direction)| split(index.to_string(), true, direction, None))
+                .filter_map(|(index, direction)| split(index.to_string(), true, direction, of_all.clone()))
                 .flatten(),
         );
         Ok((steers, unusable))
@@ -296,12 +306,8 @@ fn score(logits: &[f32], vocabulary: usize, next: usize, trials: &[Trial<'_>]) -
         || vec![0.0; vocabulary],
         |weights, (steered, trial)| {
             let divergence = baseline.compare(steered, weights);
-            let gain = |list: &Vec<usize>| {
-                list.iter()
-                    .map(|&token| f64::from(weights[token]) / divergence.total - f64::from(baseline.p[token]))
-                    .sum::<f64>()
-            };
-            let shift = trial.steer.lists.as_ref().map_or(0.0, |[first, second]| gain(second) - gain(first));
+            let gain = |token: usize| f64::from(weights[token]) / divergence.total - f64::from(baseline.p[token]);
+            let shift = trial.steer.contrast.iter().map(|&(token, weight)| weight * gain(token)).sum();
             [divergence.log_normaliser - f64::from(steered[next] - logits[next]), divergence.kl, shift]
         },
     );

@@ -29,6 +29,7 @@ pub struct BandEffect {
     /// Means over the band's random directions.
     pub control_log_perplexity_change: Option<f64>,
     pub control_kl: Option<f64>,
+    pub control_shift: Option<f64>,
 }
 
 type Measure = fn(&InjectionCell) -> Option<f64>;
@@ -55,6 +56,7 @@ pub fn summarise(cells: &[InjectionCell], controls: &[InjectionCell], seed: u64)
             shift: Estimate::of(&by_concept(cells, band, shift), seed),
             control_log_perplexity_change: mean(by_concept(controls, band, loss)),
             control_kl: mean(by_concept(controls, band, kl)),
+            control_shift: mean(by_concept(controls, band, shift)),
         };
         InjectionSummary {
             layer,

@@ -17,7 +17,7 @@ use crate::{
 const MAX_STEPS: usize = 100;
 
 /// Newton's method converges so fast that after a step this small, about its square is left.
-const TOLERANCE: f64 = 1e-2;
+const TOLERANCE: f64 = 3e-2;
 
 /// The minimum of `‖w‖² / 2 + C · Σ log-loss`, with a free intercept.
 pub struct Logistic {
@@ -31,15 +31,14 @@ impl Logistic {
         let (count, mut mean) = (examples.count(), vec![0.0; examples.width()]);
         examples.iter().for_each(|example| simd::add_scaled(&mut mean, (count as f32).recip(), example));
         examples.iter_mut().for_each(|example| simd::add_scaled(example, -1.0, &mean));
-        let wide = examples.to_f64();
-        let (mut gram, whole) = (Mat::<f64>::zeros(count, count), BlockStructure::Rectangular);
+        let (mut gram, whole, view) = (Mat::<f32>::zeros(count, count), BlockStructure::Rectangular, examples.view());
         matmul(
             &mut gram,
             BlockStructure::TriangularLower,
             Accum::Replace,
-            &wide,
+            view,
             whole,
-            wide.transpose(),
+            view.transpose(),
             whole,
             1.0,
             Par::Seq,
@@ -53,13 +52,20 @@ impl Logistic {
         let (mut alpha, mut intercept, mut scores) = (Col::<f64>::zeros(count), 0.0, Col::<f64>::zeros(count));
         let mut scratch =
             MemBuffer::new(llt::factor::cholesky_in_place_scratch::<f64>(count, Par::Seq, Default::default()));
-        let mut system = gram.clone();
+        // From zero, margins would grow by only about 1 a step. The first step starts from a guess of them.
+        let margin = (c * f64::from(gram.diagonal().column_vector().sum()) / (30 * count) as f64).ln_1p();
+        let (mut guess, mut system) =
+            (Some(Col::from_fn(count, |i| sign(i) * margin)), Mat::<f64>::zeros(count, count));
         for _ in 0..MAX_STEPS {
+            let (guessed, around) = (guess.is_some(), guess.take().unwrap_or_else(|| scores.clone()));
             // Solves (K + W⁻¹/C) α + b = z with Σα = 0, for the working responses z and weights W.
-            let wrong = Col::from_fn(count, |i| (1.0 + (sign(i) * scores[i]).clamp(-30.0, 30.0).exp()).recip());
+            let wrong = Col::from_fn(count, |i| (1.0 + (sign(i) * around[i]).clamp(-30.0, 30.0).exp()).recip());
             let slack = Col::from_fn(count, |i| (c * wrong[i] * (1.0 - wrong[i])).recip());
-            let targets = Col::from_fn(count, |i| scores[i] + sign(i) / (1.0 - wrong[i]));
-            system.copy_from_triangular_lower(&gram);
+            let targets = Col::from_fn(count, |i| around[i] + sign(i) / (1.0 - wrong[i]));
+            for column in 0..count {
+                let below = system.col_as_slice_mut(column)[column..].iter_mut();
+                below.zip(&gram.col_as_slice(column)[column..]).for_each(|(wide, &value)| *wide = value.into());
+            }
             (0..count).for_each(|i| system[(i, i)] += slack[i]);
             llt::factor::cholesky_in_place(
                 system.as_mut(),
@@ -84,12 +90,12 @@ impl Logistic {
                 )
             };
             let mut steps = (0..30).map(|halvings| partway(0.5f64.powi(halvings)));
-            let Some(step) = steps.find(|(alpha, intercept, scores)| objective(alpha, *intercept, scores) <= before)
-            else {
-                break;
-            };
-            (alpha, intercept, scores) = step;
-            if moved < TOLERANCE {
+            let step = steps.find(|(alpha, intercept, scores)| objective(alpha, *intercept, scores) <= before);
+            let settled = !guessed && (step.is_none() || moved < TOLERANCE);
+            if let Some(step) = step {
+                (alpha, intercept, scores) = step;
+            }
+            if settled {
                 break;
             }
         }

@@ -1,63 +1,85 @@
 //! The matched null: as many random word pairs as a concept has, through the same extraction.
 
-use rand::{RngExt, seq::IndexedRandom};
+use rand::RngExt;
 use rayon::prelude::*;
 
 use super::{Figures, extraction::Extraction, gini::Gauge};
 use crate::{
-    analysis::{algebra::generator, statistics::beyond},
+    analysis::{
+        algebra::generator,
+        statistics::{beyond, mean},
+    },
     domain::{Progress, Result},
 };
 
 const DRAWS_A_CONCEPT: usize = 20;
 
+/// With this many draws for each test corrected for, a two-sided p-value can fall under 0.05.
+const DRAWS_A_TEST: usize = 45;
+
 /// Once this many draws lie beyond a figure on either side, more would not make it significant.
 const SETTLED: usize = 10;
 
-/// Means of nulls drawn for the test of all concepts together.
-const OVERALL_DRAWS: usize = 4000;
+/// Each is a draw for every concept.
+const FIRST_OVERALL_DRAWS: usize = 100;
 
 pub struct MatchedNull<'a, E> {
     pub extraction: &'a E,
     pub gauge: &'a Gauge<'a>,
-    /// The words of all usable concepts.
+    /// The words of all usable concepts, sorted.
     pub pool: &'a [usize],
-    pub concepts: usize,
     pub seed: u64,
+    pub progress: &'a Progress,
 }
 
 impl<E: Extraction> MatchedNull<'_, E> {
-    /// The null of the concepts that have `pairs` pairs and these Gini deviations.
-    ///
-    /// Draws are doubled while any of them is still extreme, until its p-value could pass the
-    /// correction for the number of concepts.
-    pub fn draw(&self, pairs: usize, ginis: &[f64], progress: &Progress) -> Result<Vec<Figures>> {
-        let (mut drawn, mut tried) = (Vec::new(), 0);
-        let mut wanted = E::FIRST_DRAWS.max(DRAWS_A_CONCEPT * ginis.len());
-        let most = wanted.max(1000).max(60 * self.concepts);
-        while tried < wanted {
-            let round = (tried..wanted).into_par_iter().map(|index| {
-                progress.check()?;
-                let mut random = generator(self.seed, &format!("null {pairs} {index}"));
-                let chosen: Vec<[usize; 2]> =
-                    (0..pairs).map(|_| [(); 2].map(|()| self.pool[random.random_range(0..self.pool.len())])).collect();
-                Ok(self.extraction.direction(&chosen)?.and_then(|direction| self.gauge.measure(&direction)))
-            });
-            drawn.extend(round.collect::<Result<Vec<_>>>()?.into_iter().flatten());
-            tried = wanted;
-            if ginis.iter().any(|&gini| beyond(gini, drawn.iter().map(|null: &Figures| null.gini)) < SETTLED) {
-                wanted = most.min(2 * wanted);
-            }
-        }
-        Ok(drawn)
+    fn random_words(&self, count: usize, purpose: &str) -> Vec<usize> {
+        let mut random = generator(self.seed, purpose);
+        (0..count).map(|_| self.pool[random.random_range(0..self.pool.len())]).collect()
+    }
+
+    fn measure(&self, pairs: &[[usize; 2]]) -> Result<Option<Figures>> {
+        self.progress.check()?;
+        Ok(self.extraction.direction(pairs)?.and_then(|direction| self.gauge.measure(&direction)))
+    }
+
+    /// The null of the concepts that have `pairs` pairs and these Gini deviations, among `tests` concepts.
+    pub fn of_size(&self, pairs: usize, ginis: &[f64], tests: usize) -> Result<Vec<Figures>> {
+        let draw = |index| self.measure(self.random_words(2 * pairs, &format!("null {pairs} {index}")).as_chunks().0);
+        until_settled(E::FIRST_DRAWS.max(DRAWS_A_CONCEPT * ginis.len()), (DRAWS_A_TEST * tests).max(1000), ginis, draw)
+    }
+
+    /// The null of the mean Gini over concepts. Concepts that share words move together, so a draw
+    /// replaces each word by one random word in all of them at once.
+    pub fn of_all(&self, concepts: &[&[[usize; 2]]], gini: f64, tests: usize) -> Result<Vec<Figures>> {
+        until_settled(FIRST_OVERALL_DRAWS, DRAWS_A_TEST * tests, &[gini], |index| {
+            let stand_ins = self.random_words(self.pool.len(), &format!("overall null {index}"));
+            let replace =
+                |pair: &[usize; 2]| pair.map(|word| stand_ins[self.pool.partition_point(|&other| other < word)]);
+            let each = concepts
+                .iter()
+                .map(|pairs| self.measure(&pairs.iter().map(replace).collect::<Vec<_>>()))
+                .collect::<Result<Vec<_>>>()?;
+            Ok(mean(each.iter().flatten().map(|figures| figures.gini))
+                .map(|gini| Figures { gini, ..Figures::default() }))
+        })
     }
 }
 
-/// Draws of the mean Gini over concepts, each concept taking one draw of its own null.
-pub fn overall_null(nulls: &[&[Figures]], seed: u64) -> Vec<f64> {
-    let mut random = generator(seed, "overall null");
-    let mut draw = || {
-        nulls.iter().filter_map(|null| null.choose(&mut random)).map(|null| null.gini).sum::<f64>() / nulls.len() as f64
-    };
-    (0..OVERALL_DRAWS).map(|_| draw()).collect()
+/// Doubles the draws, up to `most`, while any of `ginis` is still extreme among them.
+fn until_settled(
+    first: usize,
+    most: usize,
+    ginis: &[f64],
+    draw: impl Fn(usize) -> Result<Option<Figures>> + Sync,
+) -> Result<Vec<Figures>> {
+    let (mut drawn, mut tried, mut wanted) = (Vec::<Figures>::new(), 0, first);
+    while tried < wanted {
+        drawn.extend((tried..wanted).into_par_iter().map(&draw).collect::<Result<Vec<_>>>()?.into_iter().flatten());
+        tried = wanted;
+        if ginis.iter().any(|&gini| beyond(gini, drawn.iter().map(|null| null.gini)) < SETTLED) {
+            wanted = most.min(2 * wanted);
+        }
+    }
+    Ok(drawn)
 }

@@ -12,7 +12,7 @@ use super::{Spectrum, word_states::Context};
 use crate::{
     analysis::{
         algebra::{gaussian, generator, mean_row, orthonormal, select_rows},
-        statistics::{PairedTest, mean, ratio},
+        statistics::{PairedTest, mean, prediction_p, ratio},
     },
     datasets::PairedWords,
     domain::{Code, Progress, Result, Rows, ensure},
@@ -38,10 +38,19 @@ pub struct Transport {
     pub whitened: TransportScore,
     /// Whitened with the true eigenvalues and random eigenvectors, averaged over five draws.
     pub fake: TransportScore,
-    /// Differences of cosines, paired by translation pair.
+    /// The difference of cosines, paired by translation pair.
     pub whitened_less_naive: Option<PairedTest>,
-    pub fake_less_naive: Option<PairedTest>,
-    pub whitened_less_fake: Option<PairedTest>,
+    pub whitened_less_fake: AgainstFakes,
+}
+
+/// All pairs share a fake, so the unit of this test is a fake and not a pair.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AgainstFakes {
+    pub difference: f64,
+    /// Each fake's mean cosine.
+    pub fakes: Vec<f64>,
+    /// Whether the real covariance's mean cosine could be that of one more fake.
+    pub p: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -198,7 +207,7 @@ pub fn transport(anchors: Anchors, spectra: [&Spectrum; 2], seed: u64, progress:
         Some(&spectra.map(|spectrum| Whitening::new(spectrum, spectrum.vectors.to_f64()))),
         progress,
     )?;
-    let mut fake = vec![0.0; naive.len()];
+    let (mut fake, mut fakes) = (vec![0.0; naive.len()], Vec::new());
     for draw in 0..FAKES {
         progress.step(draw + 2, FAKES + 2)?;
         let both = [0, 1].map(|side| {
@@ -207,15 +216,16 @@ pub fn transport(anchors: Anchors, spectra: [&Spectrum; 2], seed: u64, progress:
                 random_eigenvectors(spectra[side].width(), seed, &format!("fake {draw} {side}")),
             )
         });
-        fake.iter_mut()
-            .zip(aligned(&anchors, Some(&both), progress)?)
-            .for_each(|(sum, cosine)| *sum += cosine / FAKES as f64);
+        let cosines = aligned(&anchors, Some(&both), progress)?;
+        fakes.extend(mean(cosines.iter().copied()));
+        fake.iter_mut().zip(cosines).for_each(|(sum, cosine)| *sum += cosine / FAKES as f64);
     }
     let score = |cosines: &[f64]| TransportScore {
         cosine: mean(cosines.iter().copied()).unwrap_or(0.0),
         win_rate: cosines.iter().zip(&naive).filter(|(ours, naive)| ours > naive).count() as f64 / naive.len() as f64,
         cosines: cosines.to_vec(),
     };
+    let real = score(&whitened).cosine;
     Ok(Transport {
         pairs: anchors.pairs,
         unusable: anchors.unusable,
@@ -224,8 +234,11 @@ pub fn transport(anchors: Anchors, spectra: [&Spectrum; 2], seed: u64, progress:
         whitened: score(&whitened),
         fake: score(&fake),
         whitened_less_naive: PairedTest::of(&whitened, &naive, seed),
-        fake_less_naive: PairedTest::of(&fake, &naive, seed),
-        whitened_less_fake: PairedTest::of(&whitened, &fake, seed),
+        whitened_less_fake: AgainstFakes {
+            difference: real - score(&fake).cosine,
+            p: prediction_p(real, &fakes),
+            fakes,
+        },
     })
 }
 
@@ -262,6 +275,6 @@ mod tests {
         )
         .unwrap();
         assert!(result.whitened.cosine > 0.99999 && result.naive.cosine < 0.9 && result.fake.cosine < 0.9);
-        assert!(result.whitened_less_fake.unwrap().p.unwrap() < 1e-6);
+        assert!(result.whitened_less_fake.p.unwrap() < 0.05);
     }
 }
