@@ -9,11 +9,13 @@ import argparse
 import csv
 import json
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +102,21 @@ class Benchmark:
     def states(self) -> zones.States:
         return zones.last_token_states(self.model, self.tokenizer, zones.prompts_of(GROUPS))
 
+    def attribution(self) -> Row:
+        """Command against command, the best of three, with the model as the only reference."""
+        request = {"suspect": f"file:{self.args.suspect}", "against": [f"file:{self.args.model}"], "depth": "quick"}
+
+        def best(command: list[Any], sent: str = "") -> tuple[float, Any]:
+            run = partial(subprocess.run, command, input=sent, text=True, capture_output=True)
+            seconds, finished = min((timed(run) for _ in range(3)), key=lambda outcome: outcome[0])
+            return seconds, json.loads(finished.stdout)
+
+        ours, result = best([self.args.binary, "run", "attribution", "-"], json.dumps(request))
+        theirs, _ = best(
+            [Path(sys.executable).with_name("modeldna"), "compare", self.args.suspect, self.args.model, "--json"]
+        )
+        return ours, theirs, f"(verdict: {result['verdict']})"
+
     def discovery(self) -> Row:
         def baseline() -> list[np.ndarray]:
             states, layers = self.states(), range(len(zones.blocks(self.model)))
@@ -178,18 +195,19 @@ def main() -> None:
     parser.add_argument(
         "--concepts", type=Path, help="a folder of tab-separated pair files; by default the built-in set"
     )
+    parser.add_argument("--suspect", help="another model's folder, for attribution beside modelDNA")
     parser.add_argument("--treebank", type=Path, help="a CoNLL-U file, for pos_probing")
     parser.add_argument("--paired-contexts", type=Path, help="a JSON Lines file, for transport")
     parser.add_argument("--only", nargs="+", help="the rows to run")
     args = parser.parse_args()
     torch.set_grad_enabled(False)
-    optional = {"pos_probing": args.treebank, "transport": args.paired_contexts}
+    optional = {"attribution": args.suspect, "pos_probing": args.treebank, "transport": args.paired_contexts}
     rows = args.only or ["discovery", "sweep", "spectral", "injection", *(name for name in optional if optional[name])]
     benchmark = Benchmark(args)
     print("| Work | Forebear | Baseline | Ratio | Largest difference |\n| --- | --- | --- | --- | --- |")
     for name in rows:
         ours, theirs, difference = getattr(benchmark, name)()
-        print(f"| {name} | {ours:.1f} s | {theirs:.1f} s | {theirs / ours:.1f} | {difference} |", flush=True)
+        print(f"| {name} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f} | {difference} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ def score(vectors: Any, of: Spectrum) -> dict[str, float]:
 
 def hidden_states(model: Any, sequences: list[list[int]]) -> list[np.ndarray]:
     """Every token's state after the final norm. Sequences of like length share a padded batch."""
-    order, states = sorted(range(len(sequences)), key=lambda i: len(sequences[i])), {}
+    order = sorted(range(len(sequences)), key=lambda i: len(sequences[i]))
+    states: dict[int, np.ndarray] = {}
     while order:
         count = max(1, sum(1 for n, i in enumerate(order, 1) if n * len(sequences[i]) <= 1024))
         batch, order = order[:count], order[count:]
