@@ -16,8 +16,12 @@ const MAX_WORD_BYTES: usize = 200;
 
 const CONCEPT: Column = Column { headings: &["concept", "name", "file"], required: true };
 const CATEGORY: &[&str] = &["category", "group", "type"];
-const FIRST: Column = Column { headings: &["first", "word0", "worda", "source"], required: true };
-const SECOND: Column = Column { headings: &["second", "word1", "wordb", "target"], required: true };
+const FIRST: Column =
+    Column { headings: &["first", "word0", "worda", "source", "singular", "base", "word"], required: true };
+const SECOND: Column =
+    Column { headings: &["second", "word1", "wordb", "target", "plural", "derived", "translation"], required: true };
+const COUNTED_FROM_ONE: [Column; 2] =
+    [Column { headings: &["word1"], required: true }, Column { headings: &["word2"], required: true }];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConceptSet {
@@ -109,7 +113,7 @@ impl ConceptSet {
             ensure!(
                 pairs.iter().flatten().all(usable),
                 BadDataset,
-                "{name:?} has a word that is empty, over {MAX_WORD_BYTES} bytes, or in a quote left open"
+                "{name:?} has a word that is empty, over {MAX_WORD_BYTES} bytes, or on several lines"
             );
         }
         let spellings = self
@@ -173,22 +177,12 @@ fn read_concepts(name: &str, text: &str) -> Result<Vec<Concept>> {
             .map(concept)
             .collect();
     }
-    let mut pairs = table::read_pairs(text)?.into_iter().map(|row| row.cells).collect_vec();
-    let is_header = |[first, second]: &[String; 2]| {
-        let headers = [
-            ["word0", "word1"],
-            ["word1", "word2"],
-            ["worda", "wordb"],
-            ["first", "second"],
-            ["source", "target"],
-            ["word", "translation"],
-            ["singular", "plural"],
-            ["base", "derived"],
-        ];
-        headers.contains(&[&keyword(first), &keyword(second)])
-    };
-    if pairs.first().is_some_and(is_header) {
-        pairs.remove(0);
+    let header =
+        [[FIRST, SECOND], COUNTED_FROM_ONE].into_iter().find(|columns| table::starts_with_header(text, columns));
+    let rows = header.map_or_else(|| table::read_pairs(text), |columns| table::read(text, &columns))?;
+    if let Some(row) = rows.iter().find(|row| row.cells.iter().any(|word| word.is_empty() || word.contains('\n'))) {
+        fail!(BadDataset, "row {} has a word that is empty or runs over a line", row.line);
     }
+    let pairs = rows.into_iter().map(|row| row.cells).collect();
     Ok(vec![Concept { name: if name.is_empty() { "concept" } else { name }.into(), category: None, pairs }])
 }

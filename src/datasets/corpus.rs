@@ -3,10 +3,12 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{
     Dataset, DatasetKind, NamedFile, is_json, json_records, keyword,
     table::{self, Column},
+    typed,
 };
 use crate::domain::{Code, Result, ensure, fail};
 
@@ -54,18 +56,19 @@ impl Corpus {
                 table::read(text, &column)?.into_iter().flat_map(|row| row.cells).filter(|text| !text.is_empty()),
             );
         } else {
-            self.texts.extend(paragraphs(text));
+            self.texts.extend(paragraphs(text).iter().map(|text| typed(text)));
         }
         Ok(())
     }
 
+    /// JSON is written by programs, so its no-break spaces are meant, and stay.
     fn add_record(&mut self, record: Value) -> Result<()> {
         let record = match record {
             Value::Object(fields) => fields.into_iter().map(|(key, value)| (keyword(&key), value)).collect(),
             other => other,
         };
         if let Some(text) = record.as_str().or(record["text"].as_str()) {
-            self.texts.extend(Some(text.to_owned()).filter(|text| !text.trim().is_empty()));
+            self.texts.extend(Some(text.nfc().collect::<String>()).filter(|text| !text.trim().is_empty()));
             return Ok(());
         }
         let pair = serde_path_to_error::deserialize(record);
@@ -101,6 +104,9 @@ impl Dataset for Corpus {
             let is_table = [".csv", ".tsv"].iter().any(|ending| file.name.to_lowercase().ends_with(ending));
             let added = file.text().and_then(|text| corpus.add_file(&text, is_table));
             added.map_err(|error| if files.len() > 1 { error.about(&file.name) } else { error })?;
+        }
+        for PairedWords { word0, word1, contexts0, contexts1 } in &mut corpus.pairs {
+            [word0, word1].into_iter().chain(contexts0).chain(contexts1).for_each(|text| *text = text.nfc().collect());
         }
         ensure!(!corpus.texts().is_empty(), BadDataset, "the corpus holds no text");
         if !corpus.texts.is_empty() && !corpus.pairs.is_empty() {

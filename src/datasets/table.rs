@@ -88,6 +88,12 @@ pub fn has_header(text: &str, columns: &[Column]) -> bool {
     find_header(text, columns).is_some()
 }
 
+/// Whether nothing but a title stands above the header, for headings that could also be data.
+pub fn starts_with_header(text: &str, columns: &[Column]) -> bool {
+    let is_title = |(_, cells): (usize, Vec<String>)| cells.iter().filter(|cell| !cell.is_empty()).count() == 1;
+    find_header(text, columns).is_some_and(|(separator, above, _)| records(text, separator).take(above).all(is_title))
+}
+
 /// Reads two columns with no header, under whichever separator makes most rows pairs. A title above them is passed over.
 pub fn read_pairs(text: &str) -> Result<Vec<Row<2>>> {
     let split = |separator: u8| {
@@ -98,7 +104,7 @@ pub fn read_pairs(text: &str) -> Result<Vec<Row<2>>> {
     let tables = [b'\t', b',', b';', b'|', b' '].map(split);
     // Spaces separate only where nothing else does, since a word may hold one.
     let pairs = |(index, rows): &(usize, Vec<(usize, Vec<String>)>)| {
-        let count = rows.iter().filter(|(_, cells)| cells.len() == 2).count();
+        let count = rows.iter().filter(|(_, cells)| cells.len() >= 2).count();
         if *index == SEPARATORS.len() { count.div_ceil(3) } else { count }
     };
     let rows = tables
@@ -113,7 +119,7 @@ pub fn read_pairs(text: &str) -> Result<Vec<Row<2>>> {
         Ok(cells) => Ok(Row { line, cells }),
         Err(cells) => fail!(
             BadDataset,
-            "row {line} has {} cells where a pair has 2; separate the two with a tab",
+            "row {line} has {} cells where a pair has 2; separate the two with a tab, or head their columns `first` and `second`",
             Vec::<String>::len(&cells)
         ),
     };

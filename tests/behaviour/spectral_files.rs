@@ -22,6 +22,7 @@ fn a_pair_file_saved_another_way_means_the_same() {
         clean.to_owned(),
         format!("\u{feff}{}\r\n\r\n", clean.replace('\n', "\r\n")),
         clean.replace('\t', ","),
+        "Note,SECOND,first\n,salon,living room\nx,café,coffee\n,six,six\n,café,coffee".into(),
         clean.replace('\t', " ; ").replace('\n', ";\n;;\n"),
         format!("My pairs, second draft\t\n\nWord 1\tWord 2\n{clean}"),
         clean.replace('é', "e\u{301}").replace(' ', "\u{a0}"),
@@ -38,6 +39,7 @@ fn a_pair_file_saved_another_way_means_the_same() {
         parse::<ConceptSet>(&[("a", "cat  cats\ndog dogs")]).unwrap().concepts[0].pairs,
         [["cat", "cats"], ["dog", "dogs"]]
     );
+    assert_eq!(parse::<ConceptSet>(&[("a", "one\ttwo\nfirst\tsecond")]).unwrap().concepts[0].pairs.len(), 2);
     for (text, message) in [
         ("cat\ndog\tdogs\nox\toxen", "a.txt: row 1 has 1 cells"),
         ("cat\tcats\n\ndog\tdogs\thounds", "a.txt: row 3 has 3 cells"),
