@@ -164,7 +164,7 @@ async fn store_sae(app: App, project: Project, request: Request) -> Result<Datas
             MAX_SAE_BYTES.min(app.max_upload_bytes),
             Handle::current(),
         );
-        let fields = files.read(&app.scratch, &mut |name, file| intake.add(name, file))?;
+        let fields = files.read_into(&mut intake, &app.scratch)?;
         intake.finish_sae(chosen_name(&query, fields)?.as_ref())
     };
     tokio::task::spawn_blocking(take_in).await.map_err(Error::internal)?

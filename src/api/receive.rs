@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::App;
 use crate::{
     checkpoint::{
-        archive::{Packing, SNIFF_BYTES, unpack},
+        archive::{Links, Packing, SNIFF_BYTES, unpack},
         worth_keeping,
     },
     datasets::{self, NamedFile},
@@ -145,7 +145,7 @@ pub async fn small_files(app: &App, request: Request) -> Result<(Vec<NamedFile>,
     let (scratch, mut room) = (app.scratch.clone(), limit as u64);
     let read = move || {
         let mut all = Vec::new();
-        let fields = files.read(&scratch, &mut |name, content| {
+        let (fields, links) = files.read(&scratch, &mut |name, content| {
             let mut bytes = Vec::new();
             let size = content.take(room + 1).read_to_end(&mut bytes)? as u64;
             ensure!(
@@ -159,6 +159,7 @@ pub async fn small_files(app: &App, request: Request) -> Result<(Vec<NamedFile>,
             all.push(NamedFile { name: name.into(), bytes });
             Ok(())
         })?;
+        ensure!(links.is_empty(), BadUpload, "the archive holds links; pack what they point to, as `tar ch` does");
         Ok((all, fields))
     };
     tokio::task::spawn_blocking(read).await.map_err(Error::internal)?
@@ -168,24 +169,30 @@ type Visit<'a> = dyn FnMut(&str, &mut dyn Read) -> Result<()> + 'a;
 
 impl Files {
     /// Shows each file to `visit` as it arrives. It blocks.
-    pub fn read(self, scratch: &Path, visit: &mut Visit<'_>) -> Result<Fields> {
+    fn read(self, scratch: &Path, visit: &mut Visit<'_>) -> Result<(Fields, Links)> {
         let mut form = match self {
             Self::Archive(packing, chunks) => {
-                return unpack(packing, reader(chunks), scratch, visit).map(|()| Vec::new());
+                return unpack(packing, reader(chunks), scratch, visit).map(|links| (Vec::new(), links));
             }
             Self::Form(form) => form,
         };
-        let mut fields = Vec::new();
+        let (mut fields, mut links) = (Vec::new(), Links::new());
         while let Some(part) = Handle::current().block_on(form.next_field())? {
             let (field, name) = (part.name().unwrap_or("").to_owned(), part.file_name().map(String::from));
             let mut content = reader(part.err_into());
             match name {
-                Some(name) => read_part(&name, &mut content, scratch, visit)?,
+                Some(name) => links.extend(read_part(&name, &mut content, scratch, visit)?),
                 None => fields.push(text_field(field, content)?),
             }
-            ensure!(fields.len() <= MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} fields");
+            ensure!(fields.len() + links.len() <= MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} fields");
         }
-        Ok(fields)
+        Ok((fields, links))
+    }
+
+    /// Hands each file to `intake` as it arrives. It blocks.
+    pub fn read_into(self, intake: &mut Intake, scratch: &Path) -> Result<Fields> {
+        let (fields, links) = self.read(scratch, &mut |name, file| intake.add(name, file))?;
+        intake.link(links).map(|()| fields)
     }
 
     /// Stores the files as the checkpoint upload `id`.
@@ -193,7 +200,7 @@ impl Files {
         let (scratch, limit) = (app.scratch.clone(), app.max_upload_bytes);
         let take_in = move || {
             let mut intake = Intake::new(project, id, worth_keeping, limit, Handle::current());
-            let fields = self.read(&scratch, &mut |name, file| intake.add(name, file))?;
+            let fields = self.read_into(&mut intake, &scratch)?;
             Ok((intake.finish_model()?, fields))
         };
         tokio::task::spawn_blocking(take_in).await.map_err(Error::internal)?
@@ -205,12 +212,12 @@ fn reader(chunks: impl futures::Stream<Item = Result<Bytes>> + Unpin) -> impl Re
 }
 
 /// A part named like an archive is unpacked, so that `-F file=@model.tar` does what it seems to.
-fn read_part(name: &str, content: &mut impl Read, scratch: &Path, visit: &mut Visit<'_>) -> Result<()> {
+fn read_part(name: &str, content: &mut impl Read, scratch: &Path, visit: &mut Visit<'_>) -> Result<Links> {
     if ![".tar", ".tar.gz", ".tgz", ".tar.zst", ".zip", ".npz"]
         .iter()
         .any(|ending| name.to_lowercase().ends_with(ending))
     {
-        return visit(name, content);
+        return visit(name, content).map(|()| Links::new());
     }
     let mut start = Vec::new();
     content.take(SNIFF_BYTES as u64).read_to_end(&mut start)?;

@@ -20,12 +20,16 @@ const EXPANSION_ALLOWANCE: u64 = 256 << 20;
 /// The most that may lie between two files' data: padding, headers and long names.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
+const MAX_LINKS: usize = 10_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packing {
     Tar,
     TarGzip,
     TarZstd,
     Zip,
+    /// Not an archive, but a whole model in one file.
+    Gguf,
 }
 
 impl Packing {
@@ -36,8 +40,15 @@ impl Packing {
             [0x1f, 0x8b, ..] => Self::TarGzip,
             [0x28, 0xb5, 0x2f, 0xfd, ..] => Self::TarZstd,
             [b'P', b'K', 3, 4, ..] => Self::Zip,
-            [b'G', b'G', b'U', b'F', ..] => {
-                fail!(UnsupportedFormat, "the body is GGUF, which is not supported; send the model as safetensors")
+            [b'G', b'G', b'U', b'F', ..] => Self::Gguf,
+            [b'B', b'Z', b'h', b'1'..=b'9', ..]
+            | [0xfd, b'7', b'z', b'X', b'Z', ..]
+            | [b'7', b'z', 0xbc, 0xaf, ..]
+            | [b'R', b'a', b'r', b'!', ..] => {
+                fail!(
+                    UnsupportedFormat,
+                    "the body is packed by bzip2, xz, 7z or RAR; send a tar, tar.gz, tar.zst or zip"
+                )
             }
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
                 fail!(
@@ -81,13 +92,16 @@ fn damaged(error: io::Error) -> Error {
     })
 }
 
+/// Each link of an archive, with the path in the archive that it leads to.
+pub type Links = Vec<(String, String)>;
+
 /// Shows each file of an archive to `visit`. A zip, which is read from its end, waits in `scratch`.
 pub fn unpack(
     packing: Packing,
     body: impl Read,
     scratch: &Path,
     mut visit: impl FnMut(&str, &mut dyn Read) -> Result<()>,
-) -> Result<()> {
+) -> Result<Links> {
     let (packed, unpacked) = (Cell::new(0), Cell::new(0));
     let mut body = Metered(body, |count| {
         packed.update(|total| total + count);
@@ -104,6 +118,7 @@ pub fn unpack(
         Ok(())
     };
     match packing {
+        Packing::Gguf => visit("model.gguf", &mut body).map(|()| Links::new()),
         Packing::Tar => untar(body, &mut visit),
         Packing::TarGzip => untar(Metered(flate2::read::MultiGzDecoder::new(body), expand), &mut visit),
         Packing::TarZstd => untar(Metered(zstd::Decoder::new(body)?, expand), &mut visit),
@@ -115,16 +130,30 @@ pub fn unpack(
     }
 }
 
-fn refuse_link(name: &str) -> Result<()> {
+/// Notes a link that a model could need. It is never followed on the disk, and must stay inside the archive.
+fn note_link(links: &mut Links, name: String, from_root: bool, target: &[u8]) -> Result<()> {
+    if !super::worth_keeping(&name) {
+        return Ok(());
+    }
+    let (target, mut parts) = (String::from_utf8_lossy(target), name.split('/').collect_vec());
+    parts.truncate(if from_root { 0 } else { parts.len() - 1 });
+    let mut inside = !target.is_empty() && target.len() <= 1024 && !target.starts_with('/');
+    for part in target.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part == ".." { inside &= parts.pop().is_some() } else { parts.push(part) }
+    }
     ensure!(
-        !super::worth_keeping(name),
+        inside,
         BadUpload,
-        "{name} is a link or a special file; pack what it points to, as `tar ch` does"
+        "{name} is a link that leaves the archive, or a special file; pack what it points to, as `tar ch` does"
     );
+    ensure!(links.len() < MAX_LINKS, TooLarge, "the archive holds over {MAX_LINKS} links");
+    let target = parts.join("/");
+    links.push((name, target));
     Ok(())
 }
 
-fn untar(stream: impl Read, visit: &mut impl FnMut(&str, &mut dyn Read) -> Result<()>) -> Result<()> {
+fn untar(stream: impl Read, visit: &mut impl FnMut(&str, &mut dyn Read) -> Result<()>) -> Result<Links> {
+    let mut links = Links::new();
     // The library reads a long name whole, so what it may read between files is bounded here.
     let header_bytes = Cell::new(Some(0));
     let mut archive = tar::Archive::new(Metered(stream, |count| {
@@ -155,27 +184,30 @@ fn untar(stream: impl Read, visit: &mut impl FnMut(&str, &mut dyn Read) -> Resul
             visit(&name, &mut file)?;
             io::copy(&mut file, &mut io::sink())?;
         } else if !kind.is_dir() {
-            refuse_link(&name)?;
+            note_link(&mut links, name, kind.is_hard_link(), &entry.link_name_bytes().unwrap_or_default())?;
         }
         header_bytes.set(Some(0));
     }
     // A compressed stream's checksum comes last.
     header_bytes.set(None);
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
-    Ok(())
+    Ok(links)
 }
 
-fn unzip(file: impl Read + Seek, mut visit: impl FnMut(&str, &mut dyn Read) -> Result<()>) -> Result<()> {
+fn unzip(file: impl Read + Seek, mut visit: impl FnMut(&str, &mut dyn Read) -> Result<()>) -> Result<Links> {
+    let mut links = Links::new();
     let unreadable = |error: zip::result::ZipError| damaged(error.into());
     let mut archive = zip::ZipArchive::new(file).map_err(unreadable)?;
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(unreadable)?;
         let name = clean_path(&String::from_utf8_lossy(entry.name_raw()))?;
         if entry.is_symlink() {
-            refuse_link(&name)?;
+            let mut target = Vec::new();
+            entry.take(2048).read_to_end(&mut target).map_err(damaged)?;
+            note_link(&mut links, name, false, &target)?;
         } else if !entry.is_dir() {
             visit(&name, &mut entry)?;
         }
     }
-    Ok(())
+    Ok(links)
 }

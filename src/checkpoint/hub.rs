@@ -18,7 +18,13 @@ use hf_hub::{
 };
 use tokio::runtime::Handle;
 
-use super::{ModelFiles, archive::clean_path, folder, select, worth_keeping};
+use super::{
+    ModelFiles,
+    archive::clean_path,
+    folder, select,
+    selection::{as_on_the_hub, gguf_parts},
+    worth_keeping,
+};
 use crate::domain::{Code, Error, HubRepo, Progress, Result, ensure, fail};
 
 /// How long the Hub may send nothing before it counts as unreachable.
@@ -178,8 +184,13 @@ impl Hub {
             model.download_file().filename(name).revision(commit).progress(received.clone()).send(),
             || {
                 let bytes = received.0.load(Relaxed);
-                let phase =
-                    format!("downloading {repo}/{name}: {} of {} MB", bytes / 1_000_000, size.div_ceil(1_000_000));
+                let phase = format!(
+                    "downloading {}/{}/{name}: {} of {} MB",
+                    repo.owner,
+                    repo.name,
+                    bytes / 1_000_000,
+                    size.div_ceil(1_000_000)
+                );
                 progress.named(phase).step(bytes as usize, size as usize).map(|()| bytes)
             },
         )?;
@@ -193,22 +204,41 @@ impl Hub {
         Ok(path)
     }
 
-    /// The model's files at a commit, downloading those that the cache lacks.
-    pub fn open(&self, repo: &HubRepo, commit: &str, progress: &Progress) -> Result<ModelFiles> {
-        let sizes = match self.list(repo, commit, None, progress) {
+    /// The model's files at a commit, among those `wanted`, downloading those that the cache lacks.
+    pub fn open(
+        &self,
+        repo: &HubRepo,
+        commit: &str,
+        wanted: &dyn Fn(&str) -> bool,
+        progress: &Progress,
+    ) -> Result<ModelFiles> {
+        let (folder, file) = repo.file.as_deref().map_or((None, None), |path| match path.rsplit_once('/') {
+            Some((folder, name)) => (Some(folder), Some(name)),
+            None => (None, Some(path)),
+        });
+        let sizes = match self.list(repo, commit, folder, progress) {
             Err(error) if error.code == Code::HubUnavailable && !self.snapshot(repo, commit).exists() => {
                 return Err(error);
             }
-            Err(error) if error.code == Code::HubUnavailable => return self.open_cached(repo, commit),
+            Err(error) if error.code == Code::HubUnavailable => return self.open_cached(repo, commit, wanted),
             listed => listed?,
         };
+        let start = folder.map_or_else(String::new, |folder| format!("{folder}/"));
+        let names = sizes
+            .keys()
+            .filter_map(|path| path.strip_prefix(&start))
+            .filter(|name| wanted(name) && !name.contains('/'));
+        let listing = names.map(String::from).collect();
+        let listing = file.map(|file| gguf_parts(&listing, file)).unwrap_or_else(|| as_on_the_hub(listing));
+        ensure!(file.is_none() || !listing.is_empty(), HubNotFound, "the Hub has no file {repo} at that revision");
+        let size = |name: &str| sizes[&format!("{start}{name}")];
         let total =
-            sizes.iter().filter(|(name, _)| worth_keeping(name)).map(|(_, &size)| size as f64).sum::<f64>().max(1.0);
+            listing.iter().filter(|name| worth_keeping(name)).map(|name| size(name) as f64).sum::<f64>().max(1.0);
         let mut finished = 0.0;
-        select(&sizes.keys().cloned().collect(), |name| {
+        select(&listing, |name| {
             let started = finished;
-            finished += sizes[name] as f64 / total;
-            self.download(repo, commit, name, sizes[name], &progress.span(started, finished))
+            finished += size(name) as f64 / total;
+            self.download(repo, commit, &format!("{start}{name}"), size(name), &progress.span(started, finished))
         })
     }
 
@@ -245,10 +275,11 @@ impl Hub {
     }
 
     /// The model's files at a commit, as far as the cache holds them.
-    pub fn open_cached(&self, repo: &HubRepo, commit: &str) -> Result<ModelFiles> {
-        let snapshot = self.snapshot(repo, commit);
-        let listing = folder::list(&snapshot).map_err(|_| not_cached(repo))?;
-        select(&listing, |name| Ok(snapshot.join(name)))
+    pub fn open_cached(&self, repo: &HubRepo, commit: &str, wanted: &dyn Fn(&str) -> bool) -> Result<ModelFiles> {
+        let path = self.snapshot(repo, commit).join(repo.file.as_deref().unwrap_or(""));
+        let (folder, mut listing) = folder::list_model(&path).map_err(|_| not_cached(repo))?;
+        listing.retain(|name| wanted(name));
+        select(&as_on_the_hub(listing), |name| Ok(folder.join(name)))
     }
 }
 
@@ -270,7 +301,7 @@ fn explain(repo: &HubRepo, error: HFError) -> Error {
                 || ["gated", "restricted"].iter().any(|word| said.contains(word));
             if gated {
                 Code::HubGated.because(format!(
-                    "{repo} is gated: request access at https://huggingface.co/{repo}, then set HF_TOKEN on the server to a token of that account"
+                    "{repo} is gated: request access at https://huggingface.co/{}/{}, then set HF_TOKEN on the server to a token of that account", repo.owner, repo.name
                 ))
             } else if context.status == 401 {
                 // The Hub answers so for a repository that does not exist, so as not to reveal private ones.

@@ -1,32 +1,40 @@
 //! Turns a Hub id, a folder or an upload into named tensors, a spec and a tokenizer.
 
+mod adapter;
+mod architecture;
 pub mod archive;
-mod family;
+mod container;
 mod files;
 pub mod folder;
 pub mod hub;
-mod safetensors;
+mod packing;
+mod precision;
+mod selection;
 mod source_file;
-mod spec;
 mod tokenizer;
-mod vocabulary;
 mod weight;
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
-use self::{family::Family, safetensors::TensorIndex};
+use self::{
+    adapter::Adapter,
+    architecture::{Located, Tensors},
+    container::{Metadata, TensorIndex},
+    packing::Packing,
+};
 pub use self::{
-    family::{NormKind, Role},
-    files::{ModelFiles, model_folder, select, worth_keeping},
+    architecture::{Activation, Attention, Decoder, NormKind, Place, Role, Rotary, Spec},
+    files::ModelFiles,
+    precision::Precision,
+    selection::{Listing, model_folder, select, worth_keeping},
     source_file::SourceFile,
-    spec::{Activation, Positions, Spec},
-    tokenizer::Tokenizer,
-    vocabulary::Vocabulary,
-    weight::{Precision, Weight},
+    tokenizer::{Tokenizer, Vocabulary},
+    weight::Weight,
 };
 use crate::domain::{Code, Digest, Progress, Result, ensure, fail};
 
@@ -36,20 +44,30 @@ pub struct Outline {
     pub family: String,
     pub layers: usize,
     pub width: usize,
-    /// MLP neurons in a layer.
+    /// MLP neurons in the widest layer, over all its experts.
     pub neurons: usize,
     pub vocabulary: usize,
     pub parameters: u64,
-    /// How most of the weights are stored.
+    /// How most of the blocks' weights are stored.
     pub precision: Precision,
+    /// Such as `safetensors`, `gguf`, `gptq` or `safetensors+lora`.
+    #[serde(default = "plain_format")]
+    pub format: String,
+}
+
+fn plain_format() -> String {
+    "safetensors".into()
 }
 
 /// An opened model. Only headers have been read: tensors are lent on demand, by role.
 pub struct Checkpoint {
     pub spec: Spec,
-    family: &'static Family,
-    weights: BTreeMap<(Role, Option<usize>), Affine>,
+    format: String,
+    weights: Located,
     files: ModelFiles,
+    /// The language model's config.json, or a GGUF's metadata in its place.
+    config: Value,
+    metadata: Option<Metadata>,
     vocabulary: OnceLock<Result<Vocabulary>>,
     tokenizer: OnceLock<Result<Tokenizer>>,
 }
@@ -61,13 +79,27 @@ pub struct Affine {
     pub bias: Option<Weight>,
 }
 
+impl Affine {
+    /// The same choice of rows from the matrix and its bias.
+    fn map(&self, rows: impl Fn(&Weight) -> Weight) -> Self {
+        Self { weight: rows(&self.weight), bias: self.bias.as_ref().map(rows) }
+    }
+}
+
 impl Checkpoint {
     /// Reads the config and the tensor headers, and checks that they agree.
     pub fn open(files: ModelFiles) -> Result<Self> {
-        let (family, spec) = Spec::read(&files.json(files::CONFIG)?)?;
-        let index = TensorIndex::read(files.weights())?;
-        let weights = family.locate(&spec, &index)?;
-        Ok(Self { spec, family, weights, files, vocabulary: OnceLock::new(), tokenizer: OnceLock::new() })
+        let body = files.body();
+        let (config, packing) =
+            (architecture::language_model(&body.config()?), Packing::read(body.packing_settings()?)?);
+        let index = TensorIndex::read(&body.weights)?;
+        let adapter = (!files.adapter.is_empty()).then(|| Adapter::read(&files)).transpose()?;
+        let (spec, weights) =
+            architecture::read(&config, &Tensors { index: &index, packing: &packing, adapter: adapter.as_ref() })?;
+        let format = packing.name().unwrap_or_else(|| index.container.to_string())
+            + if adapter.is_some() { "+lora" } else { "" };
+        let (metadata, vocabulary, tokenizer) = (index.metadata, OnceLock::new(), OnceLock::new());
+        Ok(Self { spec, format, weights, files, config, metadata, vocabulary, tokenizer })
     }
 
     pub fn files(&self) -> &ModelFiles {
@@ -76,7 +108,32 @@ impl Checkpoint {
 
     /// A tensor that only some families have. `layer` is `None` outside the blocks.
     pub fn find(&self, role: Role, layer: Option<usize>) -> Option<&Affine> {
-        self.weights.get(&(role, layer))
+        self.weights.get(&Place { layer, role, expert: 0 })
+    }
+
+    /// With `expert` 0, also a tensor of the layer that no expert owns.
+    pub fn expert(&self, role: Role, layer: usize, expert: usize) -> Option<&Affine> {
+        self.weights.get(&Place { layer: Some(layer), role, expert })
+    }
+
+    fn experts(&self, role: Role, layer: usize) -> impl Iterator<Item = &Affine> {
+        let place = |expert| Place { layer: Some(layer), role, expert };
+        self.weights.range(place(0)..place(usize::MAX)).map(|(_, affine)| affine)
+    }
+
+    /// The first and last matrix of each of a layer's MLPs: the one for all tokens, and then the experts.
+    /// Both have a row a neuron. The first is the gate, if there is one.
+    pub fn mlps(&self, layer: usize) -> Vec<(Weight, Weight)> {
+        let first = if self.find(Role::Gate, Some(layer)).is_some() { Role::Gate } else { Role::Up };
+        let both = |reads, writes| self.experts(reads, layer).zip(self.experts(writes, layer));
+        let all = both(first, Role::Down).chain(both(Role::ExpertGate, Role::ExpertDown));
+        all.map(|(reads, writes)| (reads.weight.clone(), writes.weight.transpose())).collect()
+    }
+
+    /// MLP neurons in the widest layer.
+    pub fn neurons(&self) -> usize {
+        let of_layer = |layer| self.mlps(layer).iter().map(|(reads, _)| reads.rows()).sum();
+        (0..self.spec.layers).map(of_layer).max().unwrap_or(0)
     }
 
     pub fn get(&self, role: Role, layer: Option<usize>) -> Result<&Affine> {
@@ -97,15 +154,20 @@ impl Checkpoint {
 
     /// Whole words and their ids. Much cheaper than the tokenizer.
     pub fn vocabulary(&self) -> Result<&Vocabulary> {
-        let read = || Vocabulary::parse(&self.files.small(files::TOKENIZER)?, self.embedding_rows());
+        let read = || Vocabulary::new(self.tokenizer_source()?.0, self.embedding_rows());
         self.vocabulary.get_or_init(read).as_ref().map_err(Clone::clone)
     }
 
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
-        self.tokenizer
-            .get_or_init(|| Tokenizer::read(&self.files, self.embedding_rows()))
-            .as_ref()
-            .map_err(Clone::clone)
+        let read = || Tokenizer::new(self.tokenizer_source()?, &self.config, self.embedding_rows());
+        self.tokenizer.get_or_init(read).as_ref().map_err(Clone::clone)
+    }
+
+    /// An adapter's own tokenizer comes before its base's.
+    fn tokenizer_source(&self) -> Result<(tokenizer::Source, Value)> {
+        let read = |files| tokenizer::read_source(files, self.metadata.as_ref(), &self.spec.family);
+        read(&self.files)
+            .or_else(|error| if error.code == Code::MissingFile { read(self.files.body()) } else { Err(error) })
     }
 
     fn embedding_rows(&self) -> usize {
@@ -116,21 +178,27 @@ impl Checkpoint {
         self.weights.values().flat_map(|affine| std::iter::once(&affine.weight).chain(&affine.bias)).collect()
     }
 
-    /// The size of the weights as stored.
+    /// The size of the weights in memory.
     pub fn bytes(&self) -> u64 {
         self.all_weights().iter().map(|weight| weight.bytes()).sum()
     }
 
     pub fn outline(&self) -> Outline {
         let weights = self.all_weights();
+        let mut counts = BTreeMap::<Precision, usize>::new();
+        for (_, affine) in self.weights.iter().filter(|(place, _)| place.layer.is_some()) {
+            *counts.entry(affine.weight.precision()).or_default() += affine.weight.rows() * affine.weight.columns();
+        }
+        let commonest = counts.into_iter().max_by_key(|(_, count)| *count).map(|(precision, _)| precision);
         Outline {
-            family: self.family.name.into(),
+            family: self.spec.family.clone(),
             layers: self.spec.layers,
             width: self.spec.width,
-            neurons: self.spec.neurons,
+            neurons: self.neurons(),
             vocabulary: self.embedding_rows(),
             parameters: weights.iter().map(|weight| (weight.rows() * weight.columns()) as u64).sum(),
-            precision: self.find(Role::Down, Some(0)).map_or(Precision::F32, |down| down.weight.precision()),
+            precision: commonest.unwrap_or(Precision::F32),
+            format: self.format.clone(),
         }
     }
 
@@ -146,8 +214,9 @@ impl Checkpoint {
     /// The hash of each tensor's stored bytes, by a name that no packaging changes.
     pub fn tensor_hashes(&self, progress: &Progress) -> Result<BTreeMap<String, Digest>> {
         let mut named = Vec::new();
-        for ((role, layer), affine) in &self.weights {
+        for (Place { layer, role, expert }, affine) in &self.weights {
             let name = layer.map_or_else(|| role.to_string(), |layer| format!("{layer}.{role}"));
+            let name = if *expert > 0 { format!("{name}.{expert}") } else { name };
             named.extend(affine.bias.iter().map(|bias| (format!("{name}.bias"), bias)));
             named.push((name, &affine.weight));
         }

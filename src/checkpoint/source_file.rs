@@ -5,9 +5,9 @@
 
 use std::{
     fs::{File, Metadata},
-    io::ErrorKind,
+    io::{self, BufReader, ErrorKind, SeekFrom},
     os::unix::fs::{FileExt, MetadataExt},
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -20,6 +20,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub struct SourceFile {
     pub name: String,
+    path: PathBuf,
     file: File,
     opened: Metadata,
     settled: bool,
@@ -39,7 +40,11 @@ impl SourceFile {
         let opened = file.metadata()?;
         let changed = UNIX_EPOCH + Duration::new(opened.ctime().max(0) as u64, opened.ctime_nsec() as u32);
         let settled = SystemTime::now().duration_since(changed).is_ok_and(|age| age > SETTLING_TIME);
-        Ok(Self { name: name.into(), file, opened, settled })
+        Ok(Self { name: name.into(), path: path.into(), file, opened, settled })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn size(&self) -> u64 {
@@ -82,8 +87,13 @@ impl SourceFile {
         Ok(bytes)
     }
 
+    /// For formats whose headers are read in order.
+    pub(super) fn reader(&self) -> BufReader<Reader<'_>> {
+        BufReader::with_capacity(32 << 10, Reader { source: self, at: 0 })
+    }
+
     /// Shows a range to `visit` in pieces that fit the processor's cache.
-    pub fn scan(&self, offset: u64, length: u64, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn scan(&self, offset: u64, length: u64, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         const PIECE: usize = 256 << 10;
         let mut buffer = vec![0; PIECE.min(length as usize)];
         for start in (0..length).step_by(PIECE) {
@@ -103,5 +113,31 @@ impl SourceFile {
         })?;
         self.check_unchanged()?;
         Ok(hasher.into())
+    }
+}
+
+/// Has a position of its own, since the file is shared between threads.
+pub(super) struct Reader<'a> {
+    source: &'a SourceFile,
+    at: u64,
+}
+
+impl io::Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.file.read_at(buffer, self.at)?;
+        self.at += count as u64;
+        Ok(count)
+    }
+}
+
+impl io::Seek for Reader<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let (origin, step) = match to {
+            SeekFrom::Start(at) => (at, 0),
+            SeekFrom::Current(step) => (self.at, step),
+            SeekFrom::End(step) => (self.source.size(), step),
+        };
+        self.at = origin.checked_add_signed(step).ok_or(ErrorKind::InvalidInput)?;
+        Ok(self.at)
     }
 }

@@ -1,33 +1,20 @@
-//! One tensor of a checkpoint, read on demand.
+//! One matrix of a checkpoint, read and decoded on demand.
 
 use std::{ops::Range, sync::Arc};
 
-use candle_core::{Device, Tensor};
-use faer::{Accum, MatRef, Par, linalg::matmul::matmul};
-use half::{bf16, f16, slice::HalfFloatSliceExt};
-use serde::{Deserialize, Serialize};
+use candle_core::{DType, Device, Tensor};
+use faer::{Accum, MatMut, MatRef, Par, linalg::matmul::matmul};
+use half::{bf16, f16};
 use sha2::{Digest as _, Sha256};
-use utoipa::ToSchema;
 
-use super::SourceFile;
-use crate::domain::{Code, Digest, Error, Result, Rows};
+use super::{
+    Precision,
+    container::{Element, Stored},
+};
+use crate::domain::{Code, Digest, Error, Result, Rows, ensure};
 
 /// How many values are widened at a time, so that memory does not grow with the matrix.
 const BLOCK: usize = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Precision {
-    F32,
-    F16,
-    Bf16,
-}
-
-impl Precision {
-    fn bytes(self) -> usize {
-        if self == Self::F32 { 4 } else { 2 }
-    }
-}
 
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
@@ -35,40 +22,111 @@ impl From<candle_core::Error> for Error {
     }
 }
 
-/// A matrix with a row an output and a column an input, however the file lays it out.
+#[derive(Clone)]
+enum Source {
+    Stored(Stored),
+    /// Gives whole rows.
+    Computed(Arc<dyn Fn(Range<usize>) -> Result<Rows> + Send + Sync>),
+}
+
+/// A matrix with a row an output and a column an input, however the file lays it out or packs it.
 #[derive(Clone)]
 pub struct Weight {
     name: Arc<str>,
-    file: Arc<SourceFile>,
-    offset: u64,
+    source: Source,
     precision: Precision,
-    /// Values in a row of the file.
-    stride: usize,
-    /// The part of the stored matrix that is lent.
-    stored_rows: Range<usize>,
-    stored_columns: Range<usize>,
+    /// The narrowest type that holds the values exactly.
+    dtype: DType,
+    /// The part of the source that is lent.
+    source_rows: Range<usize>,
+    source_columns: Range<usize>,
     transposed: bool,
 }
 
 impl Weight {
-    pub(super) fn new(
-        name: &str,
-        file: Arc<SourceFile>,
-        offset: u64,
+    /// A vector is lent as a matrix of one column.
+    pub(super) fn stored(stored: &Stored) -> Result<Self> {
+        if let Some(flipped) = stored.by_columns() {
+            return Ok(Self::stored(&flipped)?.transpose());
+        }
+        stored.check_readable()?;
+        let (name, shape) = (stored.name.clone(), &stored.shape);
+        ensure!(
+            shape.len() <= 2,
+            BadCheckpoint,
+            "tensor {name} has shape {shape:?}, and should be a vector or a matrix"
+        );
+        let dtype = match stored.element {
+            Element::F16 => DType::F16,
+            Element::Bf16 => DType::BF16,
+            _ => DType::F32,
+        };
+        Ok(Self {
+            name,
+            precision: Precision::of(stored)?,
+            dtype,
+            source_rows: 0..stored.rows(),
+            source_columns: 0..stored.columns(),
+            transposed: shape.len() < 2,
+            source: Source::Stored(stored.clone()),
+        })
+    }
+
+    pub(super) fn computed(
+        name: &Arc<str>,
         precision: Precision,
-        shape: (usize, usize),
+        (rows, columns): (usize, usize),
+        read: impl Fn(Range<usize>) -> Result<Rows> + Send + Sync + 'static,
     ) -> Self {
-        let (stored_rows, stored_columns) = (0..shape.0, 0..shape.1);
+        let (name, source) = (name.clone(), Source::Computed(Arc::new(read)));
         Self {
-            name: name.into(),
-            file,
-            offset,
+            name,
+            source,
             precision,
-            stride: shape.1,
-            stored_rows,
-            stored_columns,
+            dtype: DType::F32,
+            source_rows: 0..rows,
+            source_columns: 0..columns,
             transposed: false,
         }
+    }
+
+    /// The matrix with each block changed as it is read. `change` also gets the block's first row and column.
+    pub(super) fn map(
+        &self,
+        change: impl Fn(usize, usize, MatMut<'_, f32>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let (inner, shape) = (self.clone(), (self.source_rows.len(), self.source_columns.len()));
+        let read = move |rows: Range<usize>| {
+            let mut block = inner.read(rows.clone())?;
+            match inner.transposed {
+                true => change(0, rows.start, block.view_mut().transpose_mut())?,
+                false => change(rows.start, 0, block.view_mut())?,
+            }
+            Ok(block)
+        };
+        Self { transposed: self.transposed, ..Self::computed(&self.name, self.precision, shape, read) }
+    }
+
+    pub(super) fn plus_one(&self) -> Self {
+        self.map(|_, _, block| {
+            block.col_iter_mut().for_each(|column| column.iter_mut().for_each(|value| *value += 1.0));
+            Ok(())
+        })
+    }
+
+    /// The matrix of these rows, in this order.
+    pub(super) fn pick(&self, order: Vec<usize>) -> Self {
+        let (inner, shape) = (self.clone(), (order.len(), self.columns()));
+        let picked = if self.transposed {
+            let read = move |rows| {
+                let whole = inner.read(rows)?;
+                Ok(Rows::new(whole.iter().flat_map(|row| order.iter().map(|&at| row[at])).collect(), order.len()))
+            };
+            Self::computed(&self.name, self.precision, (shape.1, shape.0), read).transpose()
+        } else {
+            Self::computed(&self.name, self.precision, shape, move |rows| inner.select(&order[rows]))
+        };
+        Self { dtype: self.dtype, ..picked }
     }
 
     pub fn transpose(&self) -> Self {
@@ -77,9 +135,9 @@ impl Weight {
 
     pub fn narrow(&self, rows: Range<usize>) -> Self {
         let mut part = self.clone();
-        let stored = if self.transposed { &mut part.stored_columns } else { &mut part.stored_rows };
-        assert!(rows.end <= stored.len());
-        *stored = stored.start + rows.start..stored.start + rows.end;
+        let lent = if self.transposed { &mut part.source_columns } else { &mut part.source_rows };
+        assert!(rows.end <= lent.len());
+        *lent = lent.start + rows.start..lent.start + rows.end;
         part
     }
 
@@ -92,58 +150,44 @@ impl Weight {
     }
 
     pub fn rows(&self) -> usize {
-        if self.transposed { self.stored_columns.len() } else { self.stored_rows.len() }
+        if self.transposed { self.source_columns.len() } else { self.source_rows.len() }
     }
 
     pub fn columns(&self) -> usize {
-        if self.transposed { self.stored_rows.len() } else { self.stored_columns.len() }
+        if self.transposed { self.source_rows.len() } else { self.source_columns.len() }
     }
 
+    /// Its size in memory, once loaded.
     pub fn bytes(&self) -> u64 {
-        (self.rows() * self.columns() * self.precision.bytes()) as u64
+        (self.rows() * self.columns() * self.dtype.size_in_bytes()) as u64
     }
 
-    /// The runs of the file, as offset and length, that hold these stored rows.
-    fn runs(&self, rows: Range<usize>) -> impl Iterator<Item = (u64, usize)> {
-        let size = self.precision.bytes();
-        let whole = self.stored_columns.len() == self.stride;
-        let rows_a_run = if whole { rows.len().max(1) } else { 1 };
-        rows.step_by(rows_a_run).map(move |row| {
-            let first = row * self.stride + self.stored_columns.start;
-            (self.offset + (first * size) as u64, rows_a_run * self.stored_columns.len() * size)
-        })
-    }
-
-    fn read_stored<T: bytemuck::Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); rows.len() * self.stored_columns.len()];
-        let mut at = 0;
-        for (offset, length) in self.runs(rows) {
-            self.file.read_at(&mut bytemuck::cast_slice_mut(&mut values)[at..at + length], offset)?;
-            at += length;
-        }
-        Ok(values)
-    }
-
-    fn read_widened(&self, rows: Range<usize>) -> Result<Rows> {
-        let values = match self.precision {
-            Precision::F32 => self.read_stored(rows)?,
-            Precision::F16 => self.read_stored::<f16>(rows)?.to_f32_vec(),
-            Precision::Bf16 => {
-                self.read_stored::<u16>(rows)?.iter().map(|&bits| f32::from_bits(u32::from(bits) << 16)).collect()
-            }
+    /// Rows of the lent part, as the source has them.
+    fn read(&self, rows: Range<usize>) -> Result<Rows> {
+        assert!(rows.end <= self.source_rows.len());
+        let rows = self.source_rows.start + rows.start..self.source_rows.start + rows.end;
+        let whole = match &self.source {
+            Source::Stored(stored) => stored.values(rows)?,
+            Source::Computed(read) => read(rows)?,
         };
-        Ok(Rows::new(values, self.stored_columns.len()))
+        if whole.width() == self.source_columns.len() {
+            return Ok(whole);
+        }
+        Ok(Rows::stack(whole.iter().map(|row| &row[self.source_columns.clone()]), self.source_columns.len()))
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = (usize, Result<Rows>)> {
+        let (count, width) = (self.source_rows.len(), self.source_columns.len());
+        // Products are slow on thin blocks, so wide rows may take more memory.
+        let height = (BLOCK / width).max(256.min(16 * BLOCK / width)).max(1);
+        (0..count).step_by(height).map(move |first| (first, self.read(first..count.min(first + height))))
     }
 
     /// Shows the matrix to `visit` in widened blocks, each with its first row and column.
     pub fn for_each_block(&self, mut visit: impl FnMut(usize, usize, MatRef<'_, f32>) -> Result<()>) -> Result<()> {
-        let height = (BLOCK / self.stored_columns.len()).max(256);
-        for start in self.stored_rows.clone().step_by(height) {
-            let block = self.read_widened(start..self.stored_rows.end.min(start + height))?;
-            let at = start - self.stored_rows.start;
-            if self.transposed { visit(0, at, block.view().transpose())? } else { visit(at, 0, block.view())? }
-        }
-        Ok(())
+        self.blocks().try_for_each(|(first, block)| {
+            if self.transposed { visit(0, first, block?.view().transpose()) } else { visit(first, 0, block?.view()) }
+        })
     }
 
     /// `self · vectorsᵀ`: each row's dot product with each vector.
@@ -163,9 +207,7 @@ impl Weight {
         if !self.transposed {
             let mut chosen = Vec::with_capacity(rows.len() * self.columns());
             for run in rows.chunk_by(|row, next| row + 1 == *next) {
-                assert!(run[0] + run.len() <= self.rows());
-                let first = self.stored_rows.start + run[0];
-                chosen.extend(self.read_widened(first..first + run.len())?.into_values());
+                chosen.extend(self.read(run[0]..run[0] + run.len())?.into_values());
             }
             return Ok(Rows::new(chosen, self.columns()));
         }
@@ -181,36 +223,71 @@ impl Weight {
 
     /// A gain or a bias.
     pub fn vector(&self) -> Result<Vec<f32>> {
-        Ok(self.read_widened(self.stored_rows.clone())?.into_values())
+        Ok(self.read(0..self.source_rows.len())?.into_values())
     }
 
-    /// The whole matrix, contiguous and in its stored type.
-    pub fn tensor(&self) -> Result<Tensor> {
-        match self.precision {
-            Precision::F32 => self.tensor_of::<f32>(),
-            Precision::F16 => self.tensor_of::<f16>(),
-            Precision::Bf16 => self.tensor_of::<bf16>(),
+    /// Matrices of one width, one under another and widened.
+    pub fn widened(parts: &[&Self]) -> Result<Rows> {
+        let (mut all, mut top) = (Rows::zeros(parts.iter().map(|part| part.rows()).sum(), parts[0].columns()), 0);
+        for part in parts {
+            part.for_each_block(|row, column, block| {
+                all.view_mut().submatrix_mut(top + row, column, block.nrows(), block.ncols()).copy_from(block);
+                Ok(())
+            })?;
+            top += part.rows();
+        }
+        Ok(all)
+    }
+
+    /// The file's own bytes, where they are whole rows of floats.
+    fn plain(&self) -> Option<&Stored> {
+        let Source::Stored(stored) = &self.source else { return None };
+        let is_float = matches!(stored.element, Element::F32 | Element::F16 | Element::Bf16);
+        (is_float && stored.columns() == self.source_columns.len()).then_some(stored)
+    }
+
+    /// Matrices of one width, one under another, in the narrowest type that holds them exactly.
+    pub fn tensor(parts: &[&Self]) -> Result<Tensor> {
+        fn copy<T: candle_core::WithDType + bytemuck::Pod>(
+            parts: &[(&Stored, Range<usize>)],
+            shape: (usize, usize),
+        ) -> Result<Tensor> {
+            let mut values = vec![T::zeroed(); shape.0 * shape.1];
+            let mut rest = values.as_mut_slice();
+            for (stored, rows) in parts {
+                let own = rest.split_off_mut(..rows.len() * shape.1).unwrap_or_default();
+                stored.read_into(rows.start, bytemuck::cast_slice_mut(own))?;
+            }
+            Ok(Tensor::from_vec(values, shape, &Device::Cpu)?)
+        }
+        let shape = (parts.iter().map(|part| part.rows()).sum(), parts[0].columns());
+        let dtype = if parts.iter().all(|part| part.dtype == parts[0].dtype) { parts[0].dtype } else { DType::F32 };
+        let plain = parts.iter().map(|part| {
+            Some((part.plain().filter(|_| !part.transposed && part.dtype == dtype)?, part.source_rows.clone()))
+        });
+        match (plain.collect::<Option<Vec<_>>>(), dtype) {
+            (Some(plain), DType::F16) => copy::<f16>(&plain, shape),
+            (Some(plain), DType::BF16) => copy::<bf16>(&plain, shape),
+            (Some(plain), _) => copy::<f32>(&plain, shape),
+            (None, _) => {
+                Ok(Tensor::from_vec(Self::widened(parts)?.into_values(), shape, &Device::Cpu)?.to_dtype(dtype)?)
+            }
         }
     }
 
-    fn tensor_of<T: candle_core::WithDType + bytemuck::Pod>(&self) -> Result<Tensor> {
-        let shape = (self.stored_rows.len(), self.stored_columns.len());
-        let stored = Tensor::from_vec(self.read_stored::<T>(self.stored_rows.clone())?, shape, &Device::Cpu)?;
-        Ok(if self.transposed { stored.t()?.contiguous()? } else { stored })
-    }
-
-    fn scan(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        self.runs(self.stored_rows.clone()).try_for_each(|(offset, length)| {
-            self.file.scan(offset, length as u64, |piece| {
-                visit(piece);
-                Ok(())
-            })
-        })
+    /// Shows `visit` the values' bytes: as stored where they are plain, and else as f32.
+    fn scan(&self, mut visit: impl FnMut(DType, &[u8])) -> Result<()> {
+        match self.plain() {
+            Some(stored) => stored.scan(self.source_rows.clone(), |piece| visit(self.dtype, piece)),
+            None => self
+                .blocks()
+                .try_for_each(|(_, block)| block.map(|block| visit(DType::F32, bytemuck::cast_slice(block.values())))),
+        }
     }
 
     pub(super) fn hash(&self) -> Result<Digest> {
         let mut hasher = Sha256::new();
-        self.scan(|piece| hasher.update(piece))?;
+        self.scan(|_, piece| hasher.update(piece))?;
         Ok(hasher.into())
     }
 
@@ -220,13 +297,11 @@ impl Weight {
             piece.as_chunks().0.iter().fold(false, |any, &bits| any | (u16::from_le_bytes(bits) & exponent == exponent))
         };
         let mut found = false;
-        self.scan(|piece| {
-            found |= match self.precision {
-                Precision::F32 => {
-                    piece.as_chunks().0.iter().fold(false, |any, &bits| any | !f32::from_le_bytes(bits).is_finite())
-                }
-                Precision::F16 => any_half(piece, 0x7c00),
-                Precision::Bf16 => any_half(piece, 0x7f80),
+        self.scan(|dtype, piece| {
+            found |= match dtype {
+                DType::F16 => any_half(piece, 0x7c00),
+                DType::BF16 => any_half(piece, 0x7f80),
+                _ => piece.as_chunks().0.iter().fold(false, |any, &bits| any | !f32::from_le_bytes(bits).is_finite()),
             }
         })?;
         Ok(!found)

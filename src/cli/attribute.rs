@@ -30,7 +30,7 @@ const INCONCLUSIVE: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A folder, hf:OWNER/NAME[@REVISION], or any other name of a model
+    /// A folder, a GGUF file, hf:OWNER/NAME[@REVISION], or any other name of a model
     suspect: String,
     /// A reference, named the same way; may be repeated [default: every registered reference]
     #[arg(long, value_name = "MODEL")]

@@ -2,7 +2,10 @@
 
 use std::{path::Path, time::Duration};
 
-use reqwest::{Method, RequestBuilder, Response, multipart::Form};
+use reqwest::{
+    Method, RequestBuilder, Response,
+    multipart::{Form, Part},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -60,11 +63,11 @@ impl Client {
             .map_err(|error| Code::Unavailable.because(format!("the answer of {} cannot be read: {error}", self.url)))
     }
 
-    /// Sends the files of a folder that make the model.
-    pub async fn upload(&self, folder: &Path) -> Result<Upload> {
+    /// Sends the files that make the model at a path.
+    pub async fn upload(&self, path: &Path) -> Result<Upload> {
         let mut form = Form::new();
-        for file in Roots::new(&["/".into()])?.open(folder).map_err(|error| error.about(folder.display()))?.iter() {
-            form = form.file("file", folder.join(&file.name)).await?;
+        for file in Roots::new(&["/".into()])?.open(path).map_err(|error| error.about(path.display()))?.iter() {
+            form = form.part("file", Part::file(file.path()).await?.file_name(file.name.clone()));
         }
         self.fetch(self.request(Method::POST, "/uploads").multipart(form)).await
     }

@@ -68,6 +68,16 @@ pub struct FileEntry {
     pub sha256: Digest,
 }
 
+impl FileEntry {
+    /// No file that is chosen for a model has such a name.
+    const BASE: &str = "(base)";
+
+    /// Stands in an adapter's manifest for the model that it changes.
+    pub fn base(digest: Digest) -> Self {
+        Self { name: Self::BASE.into(), size: 0, sha256: digest }
+    }
+}
+
 /// The files that make a model, sorted by name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Manifest(Vec<FileEntry>);
@@ -80,6 +90,14 @@ impl Manifest {
 
     pub fn files(&self) -> &[FileEntry] {
         &self.0
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|file| file.name == name)
+    }
+
+    pub fn base(&self) -> Option<Digest> {
+        self.0.iter().find(|file| file.name == FileEntry::BASE).map(|file| file.sha256)
     }
 
     /// The SHA-256 of a version line and one `HEX SIZE NAME` line a file.

@@ -18,7 +18,7 @@ pub enum ModelName {
 
 json_as_text!(
     ModelName,
-    "`hf:OWNER/NAME[@REVISION]`, `file:PATH`, `upload:ID`, `sha256:DIGEST` or a registered name.",
+    "`hf:OWNER/NAME[/FILE.gguf][@REVISION]`, `file:PATH`, `upload:ID`, `sha256:DIGEST` or a registered name.",
     "hf:openai-community/gpt2"
 );
 
@@ -26,6 +26,9 @@ json_as_text!(
 pub struct HubRepo {
     pub owner: String,
     pub name: String,
+    /// Which GGUF is meant, in a repository that holds several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
 }
 
 /// Where one copy of a model's files is.
@@ -48,9 +51,14 @@ fn is_hub_segment(text: &str) -> bool {
 fn parse_hub(text: &str) -> Option<ModelName> {
     let (id, revision) = text.split_once('@').map_or((text, None), |(id, revision)| (id, Some(revision)));
     let (owner, name) = id.split_once('/')?;
-    let mut segments = [owner, name].into_iter().chain(revision.into_iter().flat_map(|r| r.split('/')));
+    let (name, file) = name
+        .split_once('/')
+        .filter(|(_, file)| file.ends_with(".gguf"))
+        .map_or((name, None), |(name, file)| (name, Some(file)));
+    let mut segments =
+        [owner, name].into_iter().chain(revision.into_iter().chain(file).flat_map(|path| path.split('/')));
     segments.all(is_hub_segment).then(|| ModelName::Hub {
-        repo: HubRepo { owner: owner.into(), name: name.into() },
+        repo: HubRepo { owner: owner.into(), name: name.into(), file: file.map(Into::into) },
         revision: revision.map(Into::into),
     })
 }
@@ -84,7 +92,8 @@ impl FromStr for ModelName {
 
 impl fmt::Display for HubRepo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.owner, self.name)
+        write!(f, "{}/{}", self.owner, self.name)?;
+        self.file.iter().try_for_each(|file| write!(f, "/{file}"))
     }
 }
 
@@ -109,14 +118,33 @@ mod tests {
     fn every_form_prints_as_it_was_written() {
         let digest = Digest::of("").to_string();
         let upload = format!("upload:{}", Uuid::nil());
-        for text in ["hf:a/b", "hf:a/b.c@refs/pr/1", "file:/m/x y", "base v2", "acme/base", &digest, &upload] {
+        for text in [
+            "hf:a/b",
+            "hf:a/b.c@refs/pr/1",
+            "hf:a/b/q4/c.gguf@v1",
+            "file:/m/x y",
+            "base v2",
+            "acme/base",
+            &digest,
+            &upload,
+        ] {
             assert_eq!(text.parse::<ModelName>().unwrap().to_string(), text);
         }
     }
 
     #[test]
     fn names_that_could_leave_the_hub_cache_are_refused() {
-        for text in ["hf:../b", "hf:a/b/c", "hf:a/b@../../x", "hf:a/b@/etc", "hf:a/b?x=1", "hf:gpt2", "s3:a", ""] {
+        for text in [
+            "hf:../b",
+            "hf:a/b/c",
+            "hf:a/b/../c.gguf",
+            "hf:a/b@../../x",
+            "hf:a/b@/etc",
+            "hf:a/b?x=1",
+            "hf:gpt2",
+            "s3:a",
+            "",
+        ] {
             assert!(text.parse::<ModelName>().is_err(), "{text}");
         }
     }

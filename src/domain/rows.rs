@@ -36,6 +36,11 @@ impl Rows {
         self.values.extend_from_slice(row);
     }
 
+    pub fn append(&mut self, more: Self) {
+        assert_eq!(more.width, self.width);
+        if self.values.is_empty() { *self = more } else { self.values.extend(more.values) }
+    }
+
     pub fn count(&self) -> usize {
         self.values.len() / self.width
     }

@@ -37,6 +37,9 @@ pub(super) struct Heads {
     pub keys: usize,
     pub width: usize,
     pub scale: f64,
+    /// How many rows of its lineage a row sees.
+    pub window: usize,
+    pub cap: Option<f64>,
 }
 
 pub(super) struct Norm {
@@ -132,7 +135,8 @@ impl Compute {
     }
 
     /// Each row attends to its ancestors and itself. A row of `qkv` is its queries, keys and
-    /// values; a row of `rotation` is a position's cosines and then its sines.
+    /// values; a row of `rotation` is a position's cosines and then its sines, and turns as many of
+    /// a head's first coordinates as it has values.
     pub(super) fn attend(
         &self,
         qkv: Tensor,

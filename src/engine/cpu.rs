@@ -156,6 +156,7 @@ pub(super) fn activate(input: &Tensor, activation: Activation, gated: bool) -> R
 struct Rotate<'a> {
     heads: Heads,
     rotation: &'a [f32],
+    turning: usize,
     positions: &'a [u32],
 }
 
@@ -168,12 +169,12 @@ impl InplaceOp1 for Rotate<'_> {
         let (CpuStorage::F32(qkv), Some((start, end))) = (storage, layout.contiguous_offsets()) else {
             candle_core::bail!("rotation needs a contiguous f32 tensor")
         };
-        let Heads { queries, keys, width, .. } = self.heads;
+        let (Heads { queries, keys, width, .. }, turning) = (self.heads, self.turning);
         let rows = qkv[start..end].par_chunks_mut((queries + 2 * keys) * width).zip(self.positions);
         rows.with_min_len(ROWS_A_TASK).for_each(|(row, &position)| {
-            let (cosines, sines) = self.rotation[position as usize * width..][..width].split_at(width / 2);
+            let (cosines, sines) = self.rotation[position as usize * turning..][..turning].split_at(turning / 2);
             for head in row.chunks_mut(width).take(queries + keys) {
-                let (first, second) = head.split_at_mut(width / 2);
+                let (first, second) = head.split_at_mut(turning / 2);
                 for (((x, y), cos), sin) in first.iter_mut().zip(second).zip(cosines).zip(sines) {
                     (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
                 }
@@ -185,8 +186,9 @@ impl InplaceOp1 for Rotate<'_> {
 
 pub(super) fn attend(qkv: Tensor, heads: Heads, rotation: Option<&Tensor>, rows: &Ancestry) -> Result<Tensor> {
     if let Some(rotation) = rotation {
+        let turning = rotation.dim(1)?;
         with_values(rotation, |rotation| {
-            Ok(qkv.inplace_op1(&Rotate { heads, rotation, positions: &rows.positions })?)
+            Ok(qkv.inplace_op1(&Rotate { heads, rotation, turning, positions: &rows.positions })?)
         })?;
     }
     let output_width = heads.queries * heads.width;
@@ -196,7 +198,7 @@ pub(super) fn attend(qkv: Tensor, heads: Heads, rotation: Option<&Tensor>, rows:
         tasks.for_each_init(Default::default, |(lineage, scores): &mut (Vec<&[f32]>, Vec<f32>), (row, output)| {
             let stride = qkv.len() / rows.len();
             lineage.clear();
-            lineage.extend(rows.lineage(row).map(|row| &qkv[row * stride..][..stride]));
+            lineage.extend(rows.lineage(row).take(heads.window).map(|row| &qkv[row * stride..][..stride]));
             scores.resize(lineage.len(), 0.0);
             vectorized(
                 #[inline(always)]
@@ -211,12 +213,15 @@ pub(super) fn attend(qkv: Tensor, heads: Heads, rotation: Option<&Tensor>, rows:
 /// `lineage` starts with the attending row itself.
 #[inline(always)]
 fn attend_row(lineage: &[&[f32]], heads: Heads, scores: &mut [f32], output: &mut [f32]) {
-    let Heads { queries, keys, width, scale } = heads;
+    let Heads { queries, keys, width, scale, cap, .. } = heads;
     for (head, output) in output.chunks_mut(width).enumerate() {
         let query = &lineage[0][head * width..][..width];
         let key_at = (queries + head / (queries / keys)) * width;
         for (score, row) in scores.iter_mut().zip(lineage) {
             *score = simd::dot(query, &row[key_at..][..width]) * scale as f32;
+        }
+        if let Some(cap) = cap {
+            simd::soft_cap(scores, cap as f32);
         }
         let highest = scores.iter().fold(f32::NEG_INFINITY, |a, &b| a.max(b));
         for score in scores.iter_mut() {

@@ -1,11 +1,13 @@
 //! One decoder forward pass over packed tokens: capture, patch and resume.
 
 mod batch;
+mod block;
 mod compute;
 mod cpu;
 mod model;
 mod pass;
 mod portable;
+mod routing;
 pub mod simd;
 mod spans;
 mod states;

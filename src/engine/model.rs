@@ -2,14 +2,17 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
+use rayon::prelude::*;
 
 use super::{
     Compute,
+    block::Block,
     compute::{Linear, Norm},
+    simd,
 };
 use crate::{
-    checkpoint::{Activation, Affine, Checkpoint, Positions, Role, Spec},
+    checkpoint::{Affine, Checkpoint, Decoder, Role, Spec, Weight},
     domain::{Result, Rows, ensure},
 };
 
@@ -20,18 +23,6 @@ const MAX_TOKENS: usize = 4096;
 const MAX_PATCH_ROWS: usize = 4096;
 
 const LOGITS_AT_ONCE: usize = 16 << 20;
-
-pub(super) struct Block {
-    pub attention_norm: Norm,
-    /// Queries, keys and values in one product.
-    pub qkv: Linear,
-    pub attention_output: Linear,
-    pub mlp_norm: Norm,
-    /// The gate, if there is one, and then the up projection.
-    pub mlp_input: Linear,
-    pub gated: bool,
-    pub mlp_output: Linear,
-}
 
 /// Keeps what it loads only if the model is resident.
 struct Slot<T>(Mutex<Option<Arc<T>>>);
@@ -45,8 +36,7 @@ impl<T> Default for Slot<T> {
 pub struct Model {
     checkpoint: Arc<Checkpoint>,
     pub(super) compute: Compute,
-    pub(super) activation: Activation,
-    pub(super) positions: Positions,
+    pub(super) decoder: Decoder,
     resident: bool,
     blocks: Vec<Slot<Block>>,
     head: Slot<Linear>,
@@ -57,8 +47,7 @@ impl Model {
     pub fn new(checkpoint: Arc<Checkpoint>, compute: Compute, resident: bool) -> Result<Self> {
         let spec = &checkpoint.spec;
         Ok(Self {
-            activation: spec.activation.clone()?,
-            positions: spec.positions.clone()?,
+            decoder: spec.decoder.clone()?,
             blocks: (0..spec.layers).map(|_| Slot::default()).collect(),
             head: Slot::default(),
             checkpoint,
@@ -77,8 +66,8 @@ impl Model {
 
     /// How many rows of a pass fit the memory budget for a batch.
     pub fn batch_rows(&self) -> usize {
-        let spec = self.spec();
-        let floats_a_row = 4 * spec.width + 2 * (spec.heads + spec.key_heads) * spec.head_width;
+        let Decoder { heads, key_heads, head_width, .. } = self.decoder;
+        let floats_a_row = 4 * self.spec().width + 2 * (heads + key_heads) * head_width;
         (self.compute.batch_bytes / (4 * floats_a_row)).max(1)
     }
 
@@ -93,7 +82,7 @@ impl Model {
     }
 
     pub fn max_tokens(&self) -> usize {
-        self.spec().max_positions.min(MAX_TOKENS)
+        self.decoder.max_positions.min(MAX_TOKENS)
     }
 
     /// A prompt's tokens, checked against what the model can take.
@@ -130,25 +119,7 @@ impl Model {
     }
 
     pub(super) fn block(&self, layer: usize) -> Result<Arc<Block>> {
-        self.fetch(&self.blocks[layer], || {
-            let at = Some(layer);
-            let joined = |roles: &[Role]| {
-                self.linear(&roles.iter().filter_map(|role| self.checkpoint.find(*role, at)).collect::<Vec<_>>())
-            };
-            let ((qkv, attention_output), (mlp_input, mlp_output)) = rayon::join(
-                || rayon::join(|| joined(&[Role::Query, Role::Key, Role::Value]), || joined(&[Role::AttentionOutput])),
-                || rayon::join(|| joined(&[Role::Gate, Role::Up]), || joined(&[Role::Down])),
-            );
-            Ok(Block {
-                attention_norm: self.norm(Role::AttentionNorm, at)?,
-                qkv: qkv?,
-                attention_output: attention_output?,
-                mlp_norm: self.norm(Role::MlpNorm, at)?,
-                mlp_input: mlp_input?,
-                gated: self.checkpoint.find(Role::Gate, at).is_some(),
-                mlp_output: mlp_output?,
-            })
-        })
+        self.fetch(&self.blocks[layer], || Block::load(self, layer))
     }
 
     pub(super) fn upload(&self, rows: Rows) -> Result<Tensor> {
@@ -156,40 +127,42 @@ impl Model {
         Ok(Tensor::from_vec(rows.into_values(), shape, &self.compute.device)?)
     }
 
-    fn vector(&self, values: Vec<f32>) -> Result<Tensor> {
+    pub(super) fn vector(&self, values: Vec<f32>) -> Result<Tensor> {
         Ok(Tensor::new(values, &self.compute.device)?)
     }
 
     pub(super) fn norm(&self, role: Role, layer: Option<usize>) -> Result<Norm> {
         let Affine { weight, bias } = self.checkpoint.get(role, layer)?;
         let bias = bias.as_ref().map(|bias| self.vector(bias.vector()?)).transpose()?;
-        Ok(Norm { kind: self.spec().norm, eps: self.spec().norm_eps, gain: self.vector(weight.vector()?)?, bias })
+        let eps = if layer.is_some() { self.decoder.block_norm_eps } else { self.decoder.final_norm_eps };
+        Ok(Norm { kind: self.spec().norm, eps, gain: self.vector(weight.vector()?)?, bias })
     }
 
     /// Several projections of one input, as one.
-    fn linear(&self, parts: &[&Affine]) -> Result<Linear> {
-        let matrices = parts.iter().map(|part| part.weight.tensor()).collect::<Result<Vec<_>>>()?;
-        let stored = if matrices.iter().all(|matrix| matrix.dtype() == matrices[0].dtype()) {
-            matrices[0].dtype()
-        } else {
-            DType::F32
-        };
-        let dtype = self.compute.matrix_type().unwrap_or(stored);
-        let matrices = matrices
-            .iter()
-            .map(|matrix| matrix.to_device(&self.compute.device)?.to_dtype(dtype))
-            .collect::<Result<Vec<_>, _>>()?;
+    pub(super) fn linear(&self, parts: &[&Affine]) -> Result<Linear> {
+        let matrix = Weight::tensor(&parts.iter().map(|part| &part.weight).collect::<Vec<_>>())?;
+        let weight =
+            matrix.to_device(&self.compute.device)?.to_dtype(self.compute.matrix_type().unwrap_or(matrix.dtype()))?;
         let mut bias = Vec::new();
         for part in parts {
             bias.extend(part.bias.as_ref().map_or_else(|| Ok(vec![0.0; part.weight.rows()]), |bias| bias.vector())?);
         }
         let biased = parts.iter().any(|part| part.bias.is_some());
-        Ok(Linear { weight: Tensor::cat(&matrices, 0)?, bias: biased.then(|| self.vector(bias)).transpose()? })
+        Ok(Linear { weight, bias: biased.then(|| self.vector(bias)).transpose()? })
     }
 
     /// Applies the output head to states that have had the final norm. `logits` receives a row for each.
     pub fn logits(&self, states: Rows, logits: &mut Vec<f32>) -> Result<()> {
         let head = self.fetch(&self.head, || self.linear(&[self.checkpoint.head()?]))?;
-        self.compute.linear_into(&self.upload(states)?, &head, logits)
+        self.compute.linear_into(&self.upload(states)?, &head, logits)?;
+        if let Some(cap) = self.decoder.logit_cap {
+            logits.par_chunks_mut(1 << 16).for_each(|logits| {
+                simd::vectorized(
+                    #[inline(always)]
+                    || simd::soft_cap(logits, cap as f32),
+                )
+            });
+        }
+        Ok(())
     }
 }

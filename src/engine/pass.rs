@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads, model::Block, simd};
+use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads, simd};
 use crate::{
-    checkpoint::{Positions, Role},
+    checkpoint::{Role, Rotary},
     domain::{Progress, Result, Rows, ensure},
 };
 
@@ -19,7 +19,8 @@ pub struct Pass<'m> {
     /// The residual stream, a row a token.
     residual: Tensor,
     ancestry: Ancestry,
-    rotation: Option<Tensor>,
+    /// One for each of the decoder's rotaries.
+    rotations: Vec<Tensor>,
     layers_done: usize,
 }
 
@@ -31,48 +32,41 @@ impl<'m> Pass<'m> {
             model.upload(model.checkpoint().get(role, None)?.weight.select(&rows)?)
         };
         let positions = &batch.ancestry.positions;
-        let embedded = look_up(Role::Embedding, &batch.tokens)?;
-        let (residual, rotation) = match &model.positions {
-            Positions::Learned => ((embedded + look_up(Role::PositionEmbedding, positions)?)?, None),
-            Positions::Rotary(frequencies) => {
-                let table = rotation_table(frequencies, positions.iter().copied().max().unwrap_or(0));
-                (embedded, Some(model.upload(table)?))
-            }
-        };
-        Ok(Self { model, residual, ancestry: batch.ancestry.clone(), rotation, layers_done: 0 })
+        let mut residual = (look_up(Role::Embedding, &batch.tokens)? * model.decoder.embedding_scale)?;
+        if model.checkpoint().find(Role::PositionEmbedding, None).is_some() {
+            residual = (residual + look_up(Role::PositionEmbedding, positions)?)?;
+        }
+        let last = positions.iter().copied().max().unwrap_or(0);
+        let rotations = model
+            .decoder
+            .rotaries
+            .iter()
+            .map(|rotary| model.upload(rotation_table(rotary, last)))
+            .collect::<Result<_>>()?;
+        Ok(Self { model, residual, ancestry: batch.ancestry.clone(), rotations, layers_done: 0 })
     }
 
     /// Runs the next block.
     pub fn advance(&mut self, progress: &Progress) -> Result<()> {
-        let (spec, compute) = (self.model.spec(), &self.model.compute);
-        let block = self.model.block(self.layers_done)?;
-        let qkv = self.by_tile(progress, |first, count| {
-            compute.linear(
-                &compute.norm(&self.residual.narrow(0, first, count)?, &block.attention_norm)?,
-                &block.qkv,
-                None,
-            )
-        })?;
+        let (model, decoder) = (self.model, &self.model.decoder);
+        let (block, attention) = (model.block(self.layers_done)?, decoder.attention[self.layers_done]);
+        let qkv =
+            self.by_tile(progress, |first, count| block.project(model, &self.residual.narrow(0, first, count)?))?;
         let heads = Heads {
-            queries: spec.heads,
-            keys: spec.key_heads,
-            width: spec.head_width,
-            scale: spec.score_scale(self.layers_done),
+            queries: decoder.heads,
+            keys: decoder.key_heads,
+            width: decoder.head_width,
+            scale: attention.scale,
+            window: attention.window,
+            cap: decoder.score_cap,
         };
-        let attended = compute.attend(qkv, heads, self.rotation.as_ref(), &self.ancestry)?;
+        let attended =
+            model.compute.attend(qkv, heads, attention.rotary.map(|rotary| &self.rotations[rotary]), &self.ancestry)?;
         self.residual = self.by_tile(progress, |first, count| {
-            self.finish_block(&block, &self.residual.narrow(0, first, count)?, &attended.narrow(0, first, count)?)
+            block.finish(model, &self.residual.narrow(0, first, count)?, &attended.narrow(0, first, count)?)
         })?;
         self.layers_done += 1;
         Ok(())
-    }
-
-    fn finish_block(&self, block: &Block, residual: &Tensor, attended: &Tensor) -> Result<Tensor> {
-        let compute = &self.model.compute;
-        let residual = compute.linear(attended, &block.attention_output, Some(residual))?;
-        let neurons = compute.linear(&compute.norm(&residual, &block.mlp_norm)?, &block.mlp_input, None)?;
-        let active = compute.activate(&neurons, self.model.activation, block.gated)?;
-        compute.linear(&active, &block.mlp_output, Some(&residual))
     }
 
     fn by_tile(&self, progress: &Progress, work: impl Fn(usize, usize) -> Result<Tensor> + Sync) -> Result<Tensor> {
@@ -141,10 +135,10 @@ impl<'m> Pass<'m> {
 }
 
 /// Each position's cosines and then its sines, worked out in f64.
-fn rotation_table(frequencies: &[f64], last_position: u32) -> Rows {
+fn rotation_table(Rotary { frequencies, amplitude, .. }: &Rotary, last_position: u32) -> Rows {
     let row = |position: u32| {
         let turn = move |wave: fn(f64) -> f64| {
-            frequencies.iter().map(move |frequency| wave(frequency * f64::from(position)) as f32)
+            frequencies.iter().map(move |frequency| (amplitude * wave(frequency * f64::from(position))) as f32)
         };
         turn(f64::cos).chain(turn(f64::sin))
     };

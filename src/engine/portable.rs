@@ -45,19 +45,30 @@ pub(super) fn activate(input: &Tensor, activation: Activation, gated: bool) -> R
 
 /// Gathers each row's lineage, padded to the longest among the rows taken together.
 pub(super) fn attend(qkv: &Tensor, heads: Heads, rotation: Option<&Tensor>, rows: &Ancestry) -> Result<Tensor> {
-    let Heads { queries, keys, width, scale } = heads;
+    let Heads { queries, keys, width, scale, window, cap } = heads;
     let (count, device) = (rows.len(), qkv.device());
     let qkv = qkv.reshape((count, queries + 2 * keys, width))?;
     let mut turned = qkv.narrow(1, 0, queries + keys)?.contiguous()?;
     if let Some(rotation) = rotation {
         let angles = rotation.index_select(&Tensor::new(rows.positions.as_slice(), device)?, 0)?.chunk(2, 1)?;
         let (cosines, sines) = (angles[0].contiguous()?, angles[1].contiguous()?);
-        turned = candle_nn::rotary_emb::rope_thd(&turned.unsqueeze(0)?, &cosines, &sines)?.squeeze(0)?;
+        let turning = rotation.dim(1)?;
+        let first = candle_nn::rotary_emb::rope_thd(
+            &turned.narrow(2, 0, turning)?.contiguous()?.unsqueeze(0)?,
+            &cosines,
+            &sines,
+        )?
+        .squeeze(0)?;
+        turned = if turning == width {
+            first
+        } else {
+            Tensor::cat(&[first, turned.narrow(2, turning, width - turning)?], 2)?.contiguous()?
+        };
     }
     let all_keys = turned.narrow(1, queries, keys)?.contiguous()?;
     let all_values = qkv.narrow(1, queries + keys, keys)?.contiguous()?;
 
-    let length_among = |positions: &[u32]| positions.iter().max().map_or(1, |&last| last as usize + 1);
+    let length_among = |positions: &[u32]| positions.iter().max().map_or(1, |&last| window.min(last as usize + 1));
     let step = (GATHERED_VALUES / (length_among(&rows.positions) * keys * width)).max(1);
     let mut outputs = Vec::new();
     for first in (0..count).step_by(step) {
@@ -65,7 +76,7 @@ pub(super) fn attend(qkv: &Tensor, heads: Heads, rotation: Option<&Tensor>, rows
         let length = length_among(&rows.positions[first..first + taken]);
         let (mut sources, mut mask) = (vec![0u32; taken * length], vec![f32::NEG_INFINITY; taken * length]);
         for row in 0..taken {
-            for (slot, source) in rows.lineage(first + row).enumerate() {
+            for (slot, source) in rows.lineage(first + row).take(window).enumerate() {
                 (sources[row * length + slot], mask[row * length + slot]) = (source as u32, 0.0);
             }
         }
@@ -76,6 +87,7 @@ pub(super) fn attend(qkv: &Tensor, heads: Heads, rotation: Option<&Tensor>, rows
         let asking =
             turned.narrow(0, first, taken)?.narrow(1, 0, queries)?.reshape((taken, keys, queries / keys, width))?;
         let scores = (asking.contiguous()?.matmul(&gather(&all_keys)?.t()?)? * scale)?;
+        let scores = if let Some(cap) = cap { ((scores / cap)?.tanh()? * cap)? } else { scores };
         let scores = scores.broadcast_add(&Tensor::from_vec(mask, (taken, 1, 1, length), device)?)?;
         outputs.push(
             candle_nn::ops::softmax(&scores, D::Minus1)?

@@ -81,6 +81,18 @@ pub fn exp(x: f32) -> f32 {
     (1.0 + (r + r * r * series)) * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
+/// Turns each x into `cap · tanh(x / cap)`.
+#[inline(always)]
+pub fn soft_cap(values: &mut [f32], cap: f32) {
+    for value in values {
+        let x = *value / cap;
+        // Near zero the quotient loses digits, and the series has none to lose.
+        let series =
+            x * (1.0 + x * x * (-1.0 / 3.0 + x * x * (2.0 / 15.0 + x * x * (-17.0 / 315.0 + x * x * (62.0 / 2835.0)))));
+        *value = cap * if x.abs() < 0.25 { series } else { 1.0 - 2.0 / (exp(2.0 * x) + 1.0) };
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,6 +104,17 @@ mod tests {
             assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 2e-7, "{x}");
         }
         assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn the_soft_cap_agrees_with_tanh() {
+        let values: Vec<f32> = (-4000..4000).map(|step| (step as f32 / 400.0).powi(3)).collect();
+        let mut capped = values.clone();
+        soft_cap(&mut capped, 30.0);
+        for (&x, capped) in values.iter().zip(capped) {
+            let expected = 30.0 * (f64::from(x) / 30.0).tanh();
+            assert!((f64::from(capped) - expected).abs() <= 1e-6 * expected.abs(), "{x}");
+        }
     }
 
     #[test]

@@ -84,7 +84,8 @@ impl Request for ModelRequest {
         if reference {
             session.fingerprint(&opened, &progress.span(0.7 * reading, reading))?;
         }
-        if reference && full {
+        // A model that cannot be run goes without zones, as it goes without a signature.
+        if reference && full && opened.checkpoint.spec.decoder.is_ok() && opened.checkpoint.tokenizer().is_ok() {
             session.reference_zones(
                 &self.source,
                 opened.digest,

@@ -1,5 +1,6 @@
 //! Resolves names to content, and keeps what is worth keeping between jobs.
 
+mod base;
 mod datasets;
 mod derived;
 mod pool;
@@ -102,6 +103,6 @@ impl Library {
 
     /// Lets go of resident models whose files were deleted, so that the disk space is freed.
     pub fn release_deleted(&self) {
-        self.pool.retain(|model| !model.checkpoint().files().iter().any(|file| file.is_deleted()));
+        self.pool.retain(|model| !model.checkpoint().files().with_base().any(|file| file.is_deleted()));
     }
 }

@@ -1,15 +1,15 @@
 //! From a model's name to its checked content.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::{ModelRecord, Session};
 use crate::{
-    checkpoint::{Checkpoint, ModelFiles, SourceFile, select},
+    checkpoint::{Checkpoint, Listing, ModelFiles, SourceFile, select},
     domain::{Code, Digest, Error, FileEntry, HubRepo, Location, Manifest, ModelName, Progress, Result, ensure, fail},
     engine::Model,
-    store::UploadFiles,
+    store::{Content, UploadFiles},
 };
 
 /// A model whose identity is known and whose weights are all finite.
@@ -17,6 +17,13 @@ pub struct Opened {
     pub name: ModelName,
     pub digest: Digest,
     pub checkpoint: Arc<Checkpoint>,
+}
+
+/// What a model is opened as. A base may not need a base of its own, so adapters cannot form a loop.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Whole,
+    Base,
 }
 
 impl Session {
@@ -27,7 +34,7 @@ impl Session {
                 self.pin(&name.to_string(), ModelName::File(self.library.roots.resolve(&path)?).to_string())
             }
             ModelName::Upload(id) => self.upload_files(id).and_then(|_| self.hold(name)),
-            ModelName::Content(digest) => self.copies(digest).and_then(|_| self.hold(digest)),
+            ModelName::Content(digest) => self.content(digest).and_then(|_| self.hold(digest)),
             _ => Ok(()),
         }
     }
@@ -52,7 +59,8 @@ impl Session {
 
     pub(super) fn open_reference(&self, name: &ModelName, progress: &Progress) -> Result<Opened> {
         let Some(digest) = self.reference_digest(name)? else { return self.open(name, progress) };
-        self.open_content(name, digest, &progress.named(format!("reading {name}"))).map_err(|error| error.about(name))
+        self.open_content(name, digest, Part::Whole, &progress.named(format!("reading {name}")))
+            .map_err(|error| error.about(name))
     }
 
     /// What a name stands for in this job. A registered name becomes a digest.
@@ -74,11 +82,9 @@ impl Session {
         Ok(ModelName::Content(model.digest))
     }
 
-    fn copies(&self, digest: Digest) -> Result<Vec<Location>> {
+    fn content(&self, digest: Digest) -> Result<Content> {
         let content = self.stored(async |project| project.content(digest).await)?;
-        content
-            .map(|content| content.copies)
-            .ok_or_else(|| Code::ModelNotFound.because(format!("no model with the digest {digest} is known")))
+        content.ok_or_else(|| Code::ModelNotFound.because(format!("no model with the digest {digest} is known")))
     }
 
     fn upload_files(&self, id: uuid::Uuid) -> Result<UploadFiles> {
@@ -90,13 +96,13 @@ impl Session {
 
     pub fn open(&self, name: &ModelName, progress: &Progress) -> Result<Opened> {
         let about = |error: Error| if error.stops_the_job() { error } else { error.about(name) };
-        self.open_unexplained(name, &progress.named(format!("reading {name}"))).map_err(about)
+        self.open_as(name, Part::Whole, &progress.named(format!("reading {name}"))).map_err(about)
     }
 
-    fn open_unexplained(&self, name: &ModelName, progress: &Progress) -> Result<Opened> {
+    pub(super) fn open_as(&self, name: &ModelName, part: Part, progress: &Progress) -> Result<Opened> {
         progress.check()?;
         let location = match self.target(name)? {
-            ModelName::Content(digest) => return self.open_content(name, digest, progress),
+            ModelName::Content(digest) => return self.open_content(name, digest, part, progress),
             ModelName::Hub { .. } => {
                 self.pin_commit(name, progress).map(|(repo, commit)| Location::Hub { repo, commit })?
             }
@@ -104,7 +110,7 @@ impl Session {
             ModelName::Upload(id) => Location::Upload(id),
             ModelName::Registered(other) => fail!(Internal, "{other} was pinned to a name"),
         };
-        self.open_at(name, &location, None, progress)
+        self.open_at(name, &location, None, part, progress)
     }
 
     /// The commit that a Hub name stands for, in this attempt and any later one.
@@ -116,10 +122,11 @@ impl Session {
     }
 
     /// Tries each known copy, since a folder may have been moved or changed.
-    fn open_content(&self, name: &ModelName, digest: Digest, progress: &Progress) -> Result<Opened> {
+    fn open_content(&self, name: &ModelName, digest: Digest, part: Part, progress: &Progress) -> Result<Opened> {
         let mut failure = Code::ModelNotFound.because("no copy of its files is left; register it again");
-        for location in self.copies(digest)? {
-            match self.open_at(name, &location, Some(digest), progress) {
+        let content = self.content(digest)?;
+        for location in &content.copies {
+            match self.open_at(name, location, Some(&content.manifest), part, progress) {
                 Err(error) if !error.stops_the_job() => failure = error,
                 outcome => return outcome,
             }
@@ -131,10 +138,21 @@ impl Session {
         &self,
         name: &ModelName,
         location: &Location,
-        expected: Option<Digest>,
+        expected: Option<&Manifest>,
+        part: Part,
         progress: &Progress,
     ) -> Result<Opened> {
-        let (files, mut hashes) = self.files_at(location, expected, &progress.span(0.0, 0.7))?;
+        let (mut files, mut hashes) = self.files_at(location, expected, &progress.span(0.0, 0.5))?;
+        if let Some(wanted) = files.wanted_base()? {
+            ensure!(
+                part == Part::Whole,
+                UnsupportedFormat,
+                "it is itself an adapter; merge it into its own base first"
+            );
+            let base = self.open_base(wanted, location, expected.and_then(Manifest::base), &progress.span(0.5, 0.7))?;
+            files = files.over(base.checkpoint.files())?;
+            hashes.push(FileEntry::base(base.digest));
+        }
         let checkpoint = Checkpoint::open(files)?;
         let progress = progress.span(0.7, 1.0);
         let files = checkpoint.files().iter().collect::<Vec<_>>();
@@ -169,7 +187,7 @@ impl Session {
         let manifest = Manifest::new(hashes);
         let (digest, outline) = (manifest.digest(), checkpoint.outline());
         ensure!(
-            expected.is_none_or(|expected| expected == digest),
+            expected.is_none_or(|expected| *expected == manifest),
             ModelChanged,
             "its files have changed since it was registered; register it again"
         );
@@ -188,33 +206,34 @@ impl Session {
         Ok(Opened { name: name.clone(), digest, checkpoint: Arc::new(checkpoint) })
     }
 
-    /// The files at a location, with the hashes that came with them.
+    /// The files at a location, with the hashes that came with them. A known content is made of the
+    /// files in its manifest, whatever has been put beside them since.
     fn files_at(
         &self,
         location: &Location,
-        expected: Option<Digest>,
+        expected: Option<&Manifest>,
         progress: &Progress,
     ) -> Result<(ModelFiles, Vec<FileEntry>)> {
+        let wanted = |name: &str| expected.is_none_or(|manifest| manifest.has(name));
         match location {
-            Location::Folder(path) => Ok((self.library.roots.open(path)?, Vec::new())),
+            Location::Folder(path) => Ok((self.library.roots.open_among(path, &wanted)?, Vec::new())),
             Location::Hub { repo, commit } => {
                 // A content already known needs no word from the Hub while the cache holds all its files.
-                let known = expected
-                    .map(|digest| self.stored(async |project| project.content(digest).await))
-                    .transpose()?
-                    .flatten();
                 let complete = |files: &ModelFiles| {
-                    known
-                        .as_ref()
-                        .is_some_and(|content| content.manifest.files().iter().all(|file| files.has(&file.name)))
+                    expected
+                        .is_some_and(|known| files.iter().count() + known.base().iter().count() == known.files().len())
                 };
-                let cached = self.library.hub.open_cached(repo, commit).ok().filter(complete);
-                Ok((cached.map_or_else(|| self.library.hub.open(repo, commit, progress), Ok)?, Vec::new()))
+                let cached = self.library.hub.open_cached(repo, commit, &wanted).ok().filter(complete);
+                Ok((cached.map_or_else(|| self.library.hub.open(repo, commit, &wanted, progress), Ok)?, Vec::new()))
             }
             Location::Upload(id) => {
                 let UploadFiles { kept, passed_over } = self.upload_files(*id)?;
-                let listing: BTreeSet<String> =
-                    kept.iter().map(|file| file.entry.name.clone()).chain(passed_over).collect();
+                let listing: Listing = kept
+                    .iter()
+                    .map(|file| file.entry.name.clone())
+                    .chain(passed_over)
+                    .filter(|name| wanted(name))
+                    .collect();
                 let files = select(&listing, |name| {
                     let Some(file) = kept.iter().find(|file| file.entry.name == name) else {
                         fail!(MissingFile, "{name} was not kept; upload the model again")

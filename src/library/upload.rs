@@ -7,11 +7,11 @@ use uuid::Uuid;
 
 use crate::{
     checkpoint::{
-        archive::{Metered, clean_path},
+        archive::{Links, Metered, clean_path},
         model_folder, worth_keeping,
     },
     datasets::{DatasetKind, Sae},
-    domain::{FileEntry, Manifest, Name, Result, ensure},
+    domain::{FileEntry, Manifest, Name, Result, ensure, fail},
     store::{DatasetRow, NewDataset, Project, StoredFile, UploadFiles, UploadRow},
 };
 
@@ -74,20 +74,39 @@ impl Intake {
         Ok(())
     }
 
+    /// Gives stored files the names of the links that lead to them.
+    pub fn link(&mut self, links: Links) -> Result<()> {
+        for (name, target) in links.into_iter().filter(|(name, _)| (self.worth_keeping)(name)) {
+            let Some(mut file) = self.kept.iter().find(|file| file.entry.name == target).cloned() else {
+                fail!(
+                    BadUpload,
+                    "{name} is a link to {target}, which was not sent; pack what it points to, as `tar ch` does"
+                )
+            };
+            ensure!(self.paths.insert(name.clone()), BadUpload, "the upload holds two files named {name}");
+            file.entry.name = name;
+            self.kept.push(file);
+        }
+        Ok(())
+    }
+
     /// Records the files of the model's own folder, and deletes any others.
     pub fn finish_model(mut self) -> Result<UploadRow> {
         ensure!(!self.paths.is_empty(), BadUpload, "the upload holds no files");
         let folder = model_folder(self.paths.iter().map(String::as_str))?;
         let in_folder = |path: &str| path.strip_prefix(folder).filter(|name| !name.contains('/')).map(String::from);
-        let mut files = UploadFiles::default();
+        let (mut files, mut spare) = (UploadFiles::default(), BTreeSet::new());
         for mut file in std::mem::take(&mut self.kept) {
             match in_folder(&file.entry.name) {
                 Some(name) => {
                     file.entry.name = name;
                     files.kept.push(file);
                 }
-                None => self.runtime.block_on(self.project.blobs.delete(&file.blob))?,
+                None => drop(spare.insert(file.blob)),
             }
+        }
+        for blob in spare.iter().filter(|blob| files.kept.iter().all(|file| file.blob != **blob)) {
+            self.runtime.block_on(self.project.blobs.delete(blob))?;
         }
         files.passed_over =
             self.paths.iter().filter(|path| !worth_keeping(path)).filter_map(|path| in_folder(path)).collect();

@@ -73,13 +73,11 @@ impl Project {
         let mut transaction = self.pool.begin().await?;
         self.delete_upload_row(&mut transaction, id).await?;
         let sql = "DELETE FROM copies WHERE project_id = $1 AND location = $2 RETURNING digest";
-        let digest: Option<String> = sqlx::query_scalar(sql)
-            .bind(self.id)
-            .bind(Json(Location::Upload(id)))
-            .fetch_optional(&mut *transaction)
-            .await?;
+        let digests: Vec<String> =
+            sqlx::query_scalar(sql).bind(self.id).bind(Json(Location::Upload(id))).fetch_all(&mut *transaction).await?;
         let mut prefixes = vec![self.upload_prefix(id)];
-        if let Some(digest) = digest {
+        // An adapter makes a content with each base that it has been put on.
+        for digest in digests {
             let sql = "WITH others AS (SELECT EXISTS (SELECT FROM copies WHERE (project_id, digest) = ($1, $2)) AS copied)
                        SELECT copied, (SELECT min(name) FROM models WHERE (project_id, digest) = ($1, $2) AND (source = $3 OR NOT copied))
                        FROM others";

@@ -2,15 +2,9 @@
 
 use std::{fs, path::Path};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Llama, Service};
-
-fn edit_config(folder: &Path, key: &str, value: Value) {
-    let mut config: Value = serde_json::from_slice(&fs::read(folder.join("config.json")).unwrap()).unwrap();
-    config[key] = value;
-    fs::write(folder.join("config.json"), config.to_string()).unwrap();
-}
+use crate::support::{Llama, Service, edit_config, edit_tensors};
 
 fn edit_weights(folder: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(folder.join("model.safetensors")).unwrap();
@@ -47,7 +41,14 @@ const DAMAGES: &[(Damage, &str, &str)] = &[
         "bad_checkpoint",
         "git lfs pull",
     ),
-    (|f| edit_config(f, "model_type", "mamba".into()), "unsupported_architecture", "mamba"),
+    (
+        |f| {
+            edit_config(f, "model_type", "mamba".into());
+            edit_tensors(&f.join("model.safetensors"), |all| all.retain(|name, _| !name.contains("mlp")))
+        },
+        "unsupported_architecture",
+        "mamba",
+    ),
     (|f| edit_config(f, "model_type", "gpt2".into()), "bad_checkpoint", "no tensor such as"),
     (|f| edit_config(f, "hidden_size", 64.into()), "bad_checkpoint", "config.json calls for"),
     (|f| edit_config(f, "num_hidden_layers", 5.into()), "bad_checkpoint", "layers.4"),
@@ -67,7 +68,7 @@ const DAMAGES: &[(Damage, &str, &str)] = &[
     ),
     (
         |f| {
-            remove(f, "model.safetensors");
+            fs::rename(f.join("model.safetensors"), f.join("other.safetensors")).unwrap();
             fs::write(
                 f.join("model.safetensors.index.json"),
                 r#"{"weight_map": {"a": "../parent/model.safetensors"}}"#,
@@ -75,7 +76,7 @@ const DAMAGES: &[(Damage, &str, &str)] = &[
             .unwrap();
         },
         "bad_checkpoint",
-        "not a safetensors file beside it",
+        "not a file of weights beside it",
     ),
 ];
 

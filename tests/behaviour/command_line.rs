@@ -1,10 +1,6 @@
 //! The binary, as a user runs it.
 
-use std::{
-    io::{BufRead, BufReader},
-    path::Path,
-    process::{Child, Command, Stdio},
-};
+use std::path::Path;
 
 use nix::{
     sys::signal::{Signal, kill},
@@ -12,17 +8,7 @@ use nix::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{Llama, fixture, items};
-
-fn forebear(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_forebear"));
-    command
-        .args(arguments.split(' '))
-        .current_dir(folder)
-        .env("FOREBEAR_DATA_DIR", "data")
-        .env("FOREBEAR_OFFLINE", "1");
-    command
-}
+use crate::support::{Llama, fixture, forebear, items, serve};
 
 /// The exit code, standard output and standard error.
 fn run(folder: &Path, arguments: &str) -> (i32, String, String) {
@@ -44,16 +30,6 @@ fn family() -> tempfile::TempDir {
     ];
     models.iter().for_each(|(name, model)| model.write(&folder.path().join(name)));
     folder
-}
-
-/// Returns once the server has logged that it listens.
-fn serve(folder: &Path) -> Child {
-    let mut server = forebear(folder, "serve --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(server.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
-    assert!(
-        lines.any(|line| serde_json::from_str::<Value>(&line).unwrap_or_else(|_| panic!("{line}"))["url"].is_string())
-    );
-    server
 }
 
 #[test]
@@ -85,7 +61,7 @@ fn the_server_starts_again_after_being_killed_and_stops_cleanly() {
                 .unwrap(),
         )
     };
-    let mut server = serve(folder.path());
+    let mut server = serve(folder.path(), "serve --listen 127.0.0.1:0");
     let key = run(folder.path(), "key").1;
     assert!(run(folder.path(), "serve --listen 127.0.0.1:0").2.contains("another Forebear"));
     for with_postgres in [false, true] {
@@ -94,7 +70,7 @@ fn the_server_starts_again_after_being_killed_and_stops_cleanly() {
         if with_postgres {
             kill(postgres(), Signal::SIGKILL).unwrap();
         }
-        server = serve(folder.path());
+        server = serve(folder.path(), "serve --listen 127.0.0.1:0");
         // The server has no model roots, so the folders reach it as uploads.
         let (code, text, errors) = run(folder.path(), "attribute child --against parent --depth quick --json");
         assert_eq!((code, &serde_json::from_str::<Value>(&text).unwrap()["parent"]), (0, &json!("parent")), "{errors}");

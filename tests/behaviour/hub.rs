@@ -11,7 +11,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{Llama, Service, files_under};
+use crate::support::{Llama, Service, copy_fixture, edit_json, files_under, fixture};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
@@ -60,8 +60,25 @@ async fn a_hub_model_is_pinned_cached_and_the_same_as_its_folder() {
         .assert_problem("hub_gated", "request access at https://huggingface.co/acme/gated");
     service.run("/attributions", request("hf:acme/absent")).await.assert_problem("hub_not_found", "spelling");
 
+    // A repository of GGUFs holds a file for each precision, and the name says which.
+    for kind in ["q8_0", "q4_k_m"] {
+        std::fs::copy(fixture(&format!("formats/gguf_{kind}/model.gguf")), served.path().join(format!("{kind}.gguf")))
+            .unwrap();
+    }
+    let chosen = || json!({"source": "hf:acme/base/q8_0.gguf"});
+    assert_eq!(service.run("/models", chosen()).await.result()["precision"], "q8");
+    service.run("/models", json!({"source": "hf:acme/base/q2.gguf"})).await.assert_problem("hub_not_found", "q2.gguf");
+    // An adapter's base may be a Hub id.
+    copy_fixture("formats/lora", &service.path("adapter"));
+    std::fs::remove_file(service.path("adapter/tokenizer.model")).unwrap();
+    edit_json(&service.path("adapter/adapter_config.json"), |config| {
+        config["base_model_name_or_path"] = "acme/base".into()
+    });
+    assert_eq!(service.run("/attributions", request("file:adapter")).await.result()["parent"], "file:copy");
+
     let service = service.restart(|settings| settings.offline = true).await;
     assert_eq!(service.run("/attributions", request("hf:acme/base")).await.result()["relation"], "identical");
+    assert_eq!(service.run("/models", chosen()).await.result()["precision"], "q8");
     service.run("/attributions", request("hf:acme/other")).await.assert_problem("hub_unavailable", "offline");
     service.stop().await;
 }

@@ -5,13 +5,7 @@ use std::{io::Write, path::Path};
 use reqwest::multipart::Form;
 use serde_json::json;
 
-use crate::support::{Answer, Llama, Service, files_under};
-
-fn tar(folder: &Path, top: &str) -> Vec<u8> {
-    let mut archive = tar::Builder::new(Vec::new());
-    archive.append_dir_all(top, folder).unwrap();
-    archive.into_inner().unwrap()
-}
+use crate::support::{Answer, Llama, Service, files_under, tar};
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -32,7 +26,7 @@ fn zip(folder: &Path) -> Vec<u8> {
 
 async fn form(folder: &Path) -> Form {
     let mut form = Form::new();
-    for file in files_under(folder) {
+    for file in files_under(folder).into_iter().filter(|file| file.parent() == Some(folder)) {
         form = form.file("file", file).await.unwrap();
     }
     form
@@ -57,6 +51,8 @@ async fn every_packing_of_a_folder_has_its_digest_and_its_verdict() {
     for litter in ["README.md", "._config.json", "optimizer.pt"] {
         std::fs::write(folder.join(litter), "litter").unwrap();
     }
+    std::fs::create_dir(folder.join("__MACOSX")).unwrap();
+    std::fs::write(folder.join("__MACOSX/config.json"), "litter").unwrap();
     let in_place = service.run("/attributions", json!({"suspect": "file:suspect", "depth": "quick"})).await.result();
     let (plain, route) = (tar(&folder, "a/suspect"), "/attributions?depth=quick&against=parent&against=parent");
     let nested = Form::new().part("file", reqwest::multipart::Part::bytes(gzip(&plain)).file_name("suspect.tar.gz"));

@@ -158,7 +158,7 @@ impl Fingerprint {
 /// layer full of repeats would leave too few distinct neurons to recognise its child by.
 fn sample(checkpoint: &Checkpoint, rows: &WordRows, layer: usize, words: usize, seed: &Seed) -> Result<Responses> {
     let mlp = rows.mlp(checkpoint, layer)?;
-    let order = (0..checkpoint.spec.neurons)
+    let order = (0..mlp.neurons())
         .sorted_by_cached_key(|neuron| seed.rank("neuron", format!("{layer} {neuron}").as_bytes()))
         .collect_vec();
     let (mut sampled, mut rest, mut step) = (Responses::empty(words), order.as_slice(), SAMPLED_NEURONS + 8);

@@ -21,10 +21,10 @@ const COPY: f32 = 0.9;
 /// The embedding rows of some words, as an MLP would see them.
 pub struct WordRows(Rows);
 
-/// The two matrices of a layer's MLP, each with a row a neuron, and the rows that they meet.
+/// The two matrices of each of a layer's MLPs, with a row a neuron, and the rows that they meet.
+/// Neurons are numbered through all of them.
 pub struct Mlp<'a> {
-    reads: &'a Weight,
-    writes: Weight,
+    parts: Vec<(Weight, Weight)>,
     gained: Rows,
     words: &'a Rows,
 }
@@ -41,29 +41,47 @@ impl WordRows {
         Ok(Self(rows))
     }
 
-    pub fn mlp<'a>(&'a self, checkpoint: &'a Checkpoint, layer: usize) -> Result<Mlp<'a>> {
-        let at = Some(layer);
-        let gain = checkpoint.get(Role::MlpNorm, at)?.weight.vector()?;
+    pub fn mlp(&self, checkpoint: &Checkpoint, layer: usize) -> Result<Mlp<'_>> {
         let mut gained = self.0.clone();
-        gained.iter_mut().for_each(|row| row.iter_mut().zip(&gain).for_each(|(x, gain)| *x *= gain));
-        let reads = checkpoint.find(Role::Gate, at).map_or_else(|| checkpoint.get(Role::Up, at), Ok)?;
-        Ok(Mlp {
-            reads: &reads.weight,
-            writes: checkpoint.get(Role::Down, at)?.weight.transpose(),
-            gained,
-            words: &self.0,
-        })
+        if let Some(norm) = checkpoint.find(Role::MlpNorm, Some(layer)) {
+            let gain = norm.weight.vector()?;
+            gained.iter_mut().for_each(|row| row.iter_mut().zip(&gain).for_each(|(x, gain)| *x *= gain));
+        }
+        Ok(Mlp { parts: checkpoint.mlps(layer), gained, words: &self.0 })
     }
 }
 
 impl Mlp<'_> {
+    pub fn neurons(&self) -> usize {
+        self.parts.iter().map(|(reads, _)| reads.rows()).sum()
+    }
+
     pub fn all(&self) -> Result<Responses> {
-        Ok(Responses::new(self.reads.dots(&self.gained)?, self.writes.dots(self.words)?))
+        let [mut input, mut output] = [(); 2].map(|()| Rows::zeros(0, self.words.count()));
+        for (reads, writes) in &self.parts {
+            input.append(reads.dots(&self.gained)?);
+            output.append(writes.dots(self.words)?);
+        }
+        Ok(Responses::new(input, output))
     }
 
     pub fn some(&self, neurons: &[usize]) -> Result<Responses> {
-        let input = Rows::dots(self.reads.select(neurons)?.view(), self.gained.view());
-        let mut responses = Responses::new(input, Rows::dots(self.writes.select(neurons)?.view(), self.words.view()));
+        let ([mut input, mut output], mut first) =
+            ([(); 2].map(|()| Rows::zeros(neurons.len(), self.words.width())), 0);
+        for (reads, writes) in &self.parts {
+            let own = neurons.iter().enumerate().filter(|(_, neuron)| (first..first + reads.rows()).contains(neuron));
+            let (places, rows): (Vec<_>, Vec<_>) = own.map(|(place, neuron)| (place, neuron - first)).unzip();
+            first += reads.rows();
+            for (weight, all) in [(reads, &mut input), (writes, &mut output)].into_iter().filter(|_| !rows.is_empty()) {
+                weight
+                    .select(&rows)?
+                    .iter()
+                    .zip(&places)
+                    .for_each(|(row, &place)| all.row_mut(place).copy_from_slice(row));
+            }
+        }
+        let mut responses =
+            Responses::new(Rows::dots(input.view(), self.gained.view()), Rows::dots(output.view(), self.words.view()));
         responses.neurons.iter_mut().for_each(|neuron| *neuron = neurons[*neuron]);
         Ok(responses)
     }

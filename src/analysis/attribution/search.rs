@@ -76,7 +76,7 @@ pub fn compare(
     progress: &Progress,
 ) -> Result<(Vec<Evidence>, Search)> {
     let layers: usize = references.iter().map(|reference| reference.outline().layers).sum();
-    let products = 2 * layers * SAMPLED_NEURONS * WORDS * suspect.spec.layers * suspect.spec.neurons;
+    let products = 2 * layers * SAMPLED_NEURONS * WORDS * suspect.spec.layers * suspect.neurons();
     let screened = depth == Depth::Quick && products > CHEAP_SEARCH;
     let search = Search { screened_with: screened.then(|| (SCREEN_NEURONS / layers).clamp(1, 8)) };
     let cohorts = cohorts(suspect.vocabulary()?, references, if screened { usize::MAX } else { FULL_COHORT });
@@ -173,13 +173,14 @@ fn search_cohort(
         })?;
         complete_layer_maps(&mut layers, &sources, &ranges, |layer| rows.mlp(suspect, layer)?.all(), progress)?;
     }
+    let neurons_a_layer = suspect.neurons();
     let evidence = references.iter().zip(ranges).map(|(reference, own)| {
         let pairs = layers.iter().map(|(counts, _)| counts[own.clone()].to_vec()).collect_vec();
         let neurons = (0..own.len()).map(|layer| reference.neurons(layer)).try_collect()?;
         Ok(Evidence {
             neuron_match: NeuronMatch::new(&pairs, words.iter().map(|&word| word.clone()).collect(), neurons),
             suspect_neurons: layers.iter().map(|(_, distinct)| *distinct).collect(),
-            reach: (reference.outline().neurons as f64 / suspect.spec.neurons as f64).min(1.0),
+            reach: (reference.outline().neurons as f64 / neurons_a_layer as f64).min(1.0),
         })
     });
     evidence.collect()

@@ -1,11 +1,17 @@
 //! What the tests share: a running service, and checkpoints made to order.
 
+mod binary;
 mod checkpoints;
+mod fixtures;
 mod service;
 
 use std::path::PathBuf;
 
+pub use binary::{forebear, serve, stop};
 pub use checkpoints::{Llama, NEURONS};
+pub use fixtures::{
+    Tensors, assert_gives, copy_fixture, edit_config, edit_json, edit_tensors, fixtures, open, outputs,
+};
 use serde_json::Value;
 pub use service::{Answer, Service};
 
@@ -44,4 +50,12 @@ pub fn assert_close(ours: &[f64], expected: &[f64], tolerance: f64) {
 pub fn files_under(folder: &std::path::Path) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+/// A folder as a tar under `top`, with its links kept as links.
+pub fn tar(folder: &std::path::Path, top: &str) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.follow_symlinks(false);
+    archive.append_dir_all(top, folder).unwrap();
+    archive.into_inner().unwrap()
 }

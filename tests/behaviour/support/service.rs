@@ -77,7 +77,9 @@ impl Service {
     }
 
     async fn launch(settings: Settings, folder: TempDir) -> Self {
-        let lease = DataDir::create(&folder.path().join("data")).unwrap().lease().unwrap().unwrap();
+        // A process that another test is just starting holds a copy of the last server's lock for a moment.
+        let data = DataDir::create(&folder.path().join("data")).unwrap();
+        let lease = std::iter::repeat_with(|| data.lease().unwrap()).flatten().next().unwrap();
         let server = Server::start(&settings, lease).await.unwrap();
         let (url, http) = (
             format!("http://{}", server.address.unwrap()),

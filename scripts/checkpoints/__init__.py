@@ -1,0 +1,1 @@
+"""Writers of checkpoints in every family and format, each by its own tools, with what those tools compute."""
