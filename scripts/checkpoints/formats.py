@@ -47,7 +47,9 @@ def pickled(source: Path, folder: Path, zipped: bool = True, views: bool = False
             state[name] = torch.nn.Parameter([inside, tensor.t().contiguous().t(), spread][index % 3])
         state = {"epoch": 3, "state_dict": {f"module.{name}": tensor for name, tensor in state.items()}}
     shutil.copy(source / "config.json", folder)
-    torch.save(state, folder / "pytorch_model.bin", _use_new_zipfile_serialization=zipped, pickle_protocol=2 + 2 * views)
+    torch.save(
+        state, folder / "pytorch_model.bin", _use_new_zipfile_serialization=zipped, pickle_protocol=2 + 2 * views
+    )
     return model
 
 
@@ -182,8 +184,8 @@ def lora(source: Path, folder: Path, grow: int = 0, **settings: Any) -> Any:
     spread = base.model.layers[0].mlp.up_proj.weight.std() / base.config.hidden_size**0.25
     for weight in model.parameters():
         if weight.requires_grad:
-            weight += spread * torch.randn_like(weight)
-    model.save_pretrained(folder, save_embedding_layers=bool(grow))
+            weight.add_(spread * torch.randn_like(weight))
+    model.save_pretrained(str(folder), save_embedding_layers=bool(grow))
     (folder / "README.md").unlink()
     config = json.loads((folder / "adapter_config.json").read_text())
     config["base_model_name_or_path"] = f"../{source.name}" if source.parent == folder.parent else str(source)
@@ -203,8 +205,11 @@ def ggml(source: Path, folder: Path, kind: str) -> Any:
 
 
 EVERY_LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-OWN_RANKS = {"rank_pattern": {"down_proj": 2}, "alpha_pattern": {"down_proj": 9, "^model.layers.1.mlp.up_proj": 1}}
-GROUPED = {"strategy": "group", "group_size": 32}
+OWN_RANKS: dict[str, Any] = {
+    "rank_pattern": {"down_proj": 2},
+    "alpha_pattern": {"down_proj": 9, "^model.layers.1.mlp.up_proj": 1},
+}
+GROUPED: dict[str, Any] = {"strategy": "group", "group_size": 32}
 
 FORMATS: dict[str, Writer] = {
     "bin": pickled,

@@ -15,7 +15,9 @@ from .common import FIXTURES
 
 # The name by which llama.cpp knows a fixture, where its config gives another.
 CLASSES = {"internlm2": "InternLM2ForCausalLM", "deepseek": "DeepseekForCausalLM"}
-FAMILIES = "llama3 smollm3 mixtral qwen2 qwen2_moe qwen3 qwen3_moe gemma gemma2 gemma3 phi3 phi4_mini glm4 olmoe gpt_neox"
+FAMILIES = (
+    "llama3 smollm3 mixtral qwen2 qwen2_moe qwen3 qwen3_moe gemma gemma2 gemma3 phi3 phi4_mini glm4 olmoe gpt_neox"
+)
 
 
 def convert(source: Path, file: Path) -> None:
@@ -44,7 +46,12 @@ def quantize(plain: Path, kind: str, file: Path) -> None:
 
 
 def split(plain: Path, start: Path) -> None:
-    command: list[Any] = ["llama-gguf-split", "--split", "--split-max-tensors", "100" if plain.stat().st_size > 1e7 else "8"]
+    command: list[Any] = [
+        "llama-gguf-split",
+        "--split",
+        "--split-max-tensors",
+        "100" if plain.stat().st_size > 1e7 else "8",
+    ]
     subprocess.run([*command, plain, start], check=True, capture_output=True)
 
 
@@ -53,7 +60,7 @@ def load_into(model: Any, file: Path) -> Any:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(file).tensors}
     for name, weight in model.named_parameters():
-        tensor = stored[names.get_name(name, try_suffixes=[".weight"])]
+        tensor = stored[names.get_name(name, try_suffixes=[".weight"]) or name]
         values = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             values = values.reshape(-1, model.config.head_dim // 2, 2, values.shape[1]).transpose(1, 2)

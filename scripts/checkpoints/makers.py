@@ -37,7 +37,8 @@ def write_all() -> None:
     internlm = import_alone("lmdeploy.pytorch.modeling.modeling_internlm2")
     config: dict[str, Any] = {**SIZES, "bias": False, "rope_theta": 1e3, "rms_norm_eps": 1e-5}
     config |= {"rope_scaling": {"type": "dynamic", "factor": 2.0}}
-    write("internlm2", internlm.InternLM2ForCausalLM(LlamaConfig(**config, attn_implementation="eager")), config, 200)
+    fields: dict[str, Any] = {**config, "attn_implementation": "eager"}
+    write("internlm2", internlm.InternLM2ForCausalLM(LlamaConfig(**fields)), config, 200)
 
     deepseek = import_alone("xinference.thirdparty.deepseek_vl2.models.modeling_deepseek")
     config = {**SIZES, "moe_intermediate_size": 32, "n_routed_experts": 4, "n_shared_experts": 2}

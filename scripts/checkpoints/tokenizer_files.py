@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from typing import Any
 
 import sentencepiece
 import tiktoken
@@ -16,9 +17,8 @@ from .common import FIXTURES, ROOT, VOCABULARY, write_json
 FOLDER = FIXTURES / "tokenizers"
 TEXTS = ["Why do cats purr?", "It's 12345 o'clock;  naïve café\n\nthe END", "猫 and ☃", "water", "a\tb    c"]
 SPACES = {"user_defined_symbols": ["▁▁", "▁▁▁▁"]}
-LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+LLAMA3 += r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
 def write_all() -> None:
@@ -28,13 +28,14 @@ def write_all() -> None:
     as_llama = {"model_type": "bpe", "normalization_rule_name": "identity", "remove_extra_whitespaces": False}
     for name, settings in {
         "sentencepiece": {**as_llama, "vocab_size": VOCABULARY},
-        "byte_fallback": {**as_llama, "vocab_size": VOCABULARY, "byte_fallback": True, "add_dummy_prefix": False} | SPACES,
+        "byte_fallback": {**as_llama, "vocab_size": VOCABULARY, "byte_fallback": True, "add_dummy_prefix": False}
+        | SPACES,
         "unigram": {"vocab_size": 300, "normalization_rule_name": "identity"},
     }.items():
         (FOLDER / name).mkdir(parents=True)
         with (FOLDER / name / "tokenizer.model").open("wb") as file:
-            training = {"sentence_iterator": iter(prompts), "model_writer": file, "minloglevel": 2}
-            sentencepiece.SentencePieceTrainer.train(**training, **settings)
+            training: dict[str, Any] = {"sentence_iterator": iter(prompts), "model_writer": file, **settings}
+            sentencepiece.SentencePieceTrainer.train(**training, minloglevel=2)
         own = sentencepiece.SentencePieceProcessor(str(FOLDER / name / "tokenizer.model"))
         expected[name] = {text: own.encode(text, add_bos=True) for text in TEXTS}
 
@@ -51,7 +52,9 @@ def write_all() -> None:
     byte_of = {chr(byte): byte for byte in printable} | {chr(256 + n): byte for n, byte in enumerate(others)}
     ranks = {bytes(byte_of[c] for c in token): rank for token, rank in merged.get_vocab().items()}
     (FOLDER / "tiktoken").mkdir()
-    lines = [f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in sorted(ranks.items(), key=lambda r: r[1])]
+    lines = [
+        f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in sorted(ranks.items(), key=lambda r: r[1])
+    ]
     (FOLDER / "tiktoken/tokenizer.model").write_text("".join(lines))
     added = {str(len(ranks)): {"content": "<|begin_of_text|>", "special": True}}
     settings = {"added_tokens_decoder": added, "bos_token": "<|begin_of_text|>"}

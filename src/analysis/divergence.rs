@@ -1,6 +1,6 @@
 //! How far a patch moves the next-token distribution.
 
-use crate::engine::simd::{self, vectorized};
+use crate::domain::simd::{self, vectorized};
 
 /// How many of the most changed tokens are kept.
 const TOP_TOKENS: usize = 5;

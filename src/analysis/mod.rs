@@ -9,4 +9,4 @@ pub mod spectral;
 pub mod statistics;
 
 /// Raised whenever a change of method can change a result.
-pub const METHOD_VERSION: u32 = 1;
+pub const METHOD_VERSION: u32 = 2;

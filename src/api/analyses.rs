@@ -35,6 +35,7 @@ struct UploadOptions {
     against: Option<Vec<ModelName>>,
     depth: Option<Depth>,
     probe_set: Option<String>,
+    claimed_base: Option<ModelName>,
     label: Option<Label>,
 }
 

@@ -203,9 +203,15 @@ async fn get_result(
     Path(id): Path<Uuid>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let job = app.watch.wait(&project, id, Prefer::read(&headers).wait).await?;
-    match (job.result, job.error) {
-        (Some(result), _) => Ok(([(header::CONTENT_TYPE, "application/json")], result).into_response()),
+    let mut job = app.watch.wait(&project, id, Prefer::read(&headers).wait).await?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], result_of(&mut job)?).into_response())
+}
+
+/// Takes a job's result, or says why it has none.
+pub(super) fn result_of(job: &mut JobRow) -> Result<String> {
+    let id = job.id;
+    match (job.result.take(), job.error.take()) {
+        (Some(result), _) => Ok(result),
         (None, Some(error)) => Err(error.0),
         (None, None) if job.status == JobStatus::Cancelled => {
             fail!(Cancelled, "job {id} was cancelled, so it has no result")
@@ -217,7 +223,7 @@ async fn get_result(
 /// Download one of a job's files.
 #[utoipa::path(
     get, path = "/v1/jobs/{id}/artifacts/{name}", tag = "jobs", params(("id" = Uuid, Path), ("name" = String, Path)),
-    responses((status = 200, description = "The file", content((Archive = "application/octet-stream"), (String = "text/csv"))))
+    responses((status = 200, description = "The file", content((Archive = "application/octet-stream"), (String = "text/csv"), (Object = "application/vnd.cyclonedx+json"))))
 )]
 async fn get_artifact(
     Extension(project): Extension<Project>,
@@ -226,7 +232,11 @@ async fn get_artifact(
     let name = name.to_string();
     // Jobs choose their artifacts' names, so one that is found is safe in a header.
     let bytes = project.artifact(id, &name).await?;
-    let kind = if name.ends_with(".csv") { CSV } else { "application/octet-stream" };
+    let kind = match name.split_once('.') {
+        Some((_, "csv")) => CSV,
+        Some((_, "cdx.json")) => "application/vnd.cyclonedx+json",
+        _ => "application/octet-stream",
+    };
     Ok((
         [
             (header::CONTENT_TYPE, kind.to_owned()),

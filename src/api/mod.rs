@@ -1,9 +1,11 @@
 //! The HTTP interface: one file a resource.
 
 mod analyses;
+mod attestations;
 mod auth;
 mod datasets;
 mod extract;
+mod fingerprints;
 mod health;
 mod jobs;
 mod models;
@@ -61,8 +63,16 @@ pub struct App {
 struct Document;
 
 fn routes() -> (Router<App>, utoipa::openapi::OpenApi) {
-    let resources =
-        [health::routes(), models::routes(), uploads::routes(), datasets::routes(), analyses::routes(), jobs::routes()];
+    let resources = [
+        health::routes(),
+        models::routes(),
+        uploads::routes(),
+        datasets::routes(),
+        analyses::routes(),
+        jobs::routes(),
+        attestations::routes(),
+        fingerprints::routes(),
+    ];
     let (router, mut document) = resources
         .into_iter()
         .fold(OpenApiRouter::with_openapi(Document::openapi()), OpenApiRouter::merge)

@@ -68,7 +68,7 @@ async fn list_models(
     Ok(Json(rows.try_map(TryFrom::try_from)?))
 }
 
-async fn find(project: &Project, key: &ModelName) -> Result<ModelRow> {
+pub(super) async fn find(project: &Project, key: &ModelName) -> Result<ModelRow> {
     project
         .model(&key.to_string())
         .await?

@@ -34,6 +34,7 @@ fn status_and_title(code: Code) -> (u16, &'static str) {
         Code::TooLarge => (413, "A limit is exceeded"),
         Code::IdempotencyMismatch => (422, "The idempotency key belongs to another request"),
         Code::EmptyLibrary => (422, "There is nothing to compare against"),
+        Code::BadSignature => (422, "The signature does not hold"),
         Code::BadDataset => (422, "The set cannot be used"),
         Code::MissingFile => (422, "A file of the model is missing"),
         Code::BadCheckpoint => (422, "The checkpoint is damaged or contradicts itself"),

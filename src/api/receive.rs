@@ -103,8 +103,12 @@ impl From<MultipartError> for Error {
 }
 
 pub async fn json(app: &App, request: Request) -> Result<Vec<u8>> {
+    whole(app, request, MAX_JSON_BYTES).await
+}
+
+pub async fn whole(app: &App, request: Request, limit: usize) -> Result<Vec<u8>> {
     let (parts, body) = request.into_parts();
-    collect(chunks(app, &parts.headers, body, MAX_JSON_BYTES as u64)?, Vec::new(), MAX_JSON_BYTES).await
+    collect(chunks(app, &parts.headers, body, limit as u64)?, Vec::new(), limit).await
 }
 
 pub async fn json_or_files(app: &App, request: Request) -> Result<Received> {

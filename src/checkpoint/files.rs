@@ -22,6 +22,7 @@ pub const TOKENIZER_MODEL: &str = "tokenizer.model";
 pub const VOCAB: &str = "vocab.json";
 pub const MERGES: &str = "merges.txt";
 pub const WORD_PIECES: &str = "vocab.txt";
+pub const CARD: &str = "README.md";
 pub const ADDED_TOKENS: &str = "added_tokens.json";
 pub const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 
@@ -36,6 +37,8 @@ pub struct ModelFiles {
     pub(super) by_name: BTreeMap<String, Arc<SourceFile>>,
     pub(super) weights: Vec<Arc<SourceFile>>,
     pub(super) adapter: Vec<Arc<SourceFile>>,
+    /// It is no part of the model's identity.
+    pub card: Option<Arc<SourceFile>>,
     /// The files of the model that an adapter changes, where they are not beside it.
     base: Option<Arc<Self>>,
 }

@@ -19,7 +19,7 @@ use hf_hub::{
 use tokio::runtime::Handle;
 
 use super::{
-    ModelFiles,
+    HubDates, ModelFiles,
     archive::clean_path,
     folder, select,
     selection::{as_on_the_hub, gguf_parts},
@@ -119,19 +119,20 @@ impl Hub {
         })
     }
 
-    /// The commit that a branch or tag stands at. Without the Hub, where it last stood.
-    pub fn pin(&self, repo: &HubRepo, revision: Option<&str>, progress: &Progress) -> Result<String> {
+    /// The commit that a branch or tag stands at, with the Hub's dates. Without the Hub, where it last stood.
+    pub fn pin(&self, repo: &HubRepo, revision: Option<&str>, progress: &Progress) -> Result<(String, HubDates)> {
         let revision = revision.unwrap_or("main");
         if is_commit(revision) {
-            return Ok(revision.into());
+            return Ok((revision.into(), HubDates::default()));
         }
         let note = self.repo_cache(repo).join("refs").join(revision);
         let cached = std::fs::read_to_string(&note)
             .ok()
             .map(|commit| commit.trim().to_owned())
             .filter(|commit| is_commit(commit));
+        let undated = |commit| (commit, HubDates::default());
         if self.settings.offline {
-            return cached.ok_or_else(|| not_cached(repo));
+            return cached.ok_or_else(|| not_cached(repo)).map(undated);
         }
         let model = self.client()?.model(&repo.owner, &repo.name);
         match self.wait(repo, model.info().revision(revision).send(), || progress.check().map(|()| 0)) {
@@ -143,9 +144,10 @@ impl Hub {
                     note.parent().map(std::fs::create_dir_all).transpose()?;
                     std::fs::write(&note, &commit)?;
                 }
-                Ok(commit)
+                let date = |text: Option<String>| text?.parse().ok();
+                Ok((commit, HubDates { created_at: date(info.created_at), modified_at: date(info.last_modified) }))
             }
-            Err(error) if error.code == Code::HubUnavailable => cached.ok_or(error),
+            Err(error) if error.code == Code::HubUnavailable => cached.ok_or(error).map(undated),
             Err(error) => Err(error),
         }
     }

@@ -3,6 +3,7 @@
 mod adapter;
 mod architecture;
 pub mod archive;
+mod card;
 mod container;
 mod files;
 pub mod folder;
@@ -29,6 +30,7 @@ use self::{
 };
 pub use self::{
     architecture::{Activation, Attention, Decoder, NormKind, Place, Role, Rotary, Spec},
+    card::{Card, HubDates},
     files::ModelFiles,
     precision::Precision,
     selection::{Listing, model_folder, select, worth_keeping},
@@ -36,7 +38,7 @@ pub use self::{
     tokenizer::{Tokenizer, Vocabulary},
     weight::Weight,
 };
-use crate::domain::{Code, Digest, Progress, Result, ensure, fail};
+use crate::domain::{Code, Progress, Result, fail};
 
 /// A model's outline, as shown to users.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -70,6 +72,7 @@ pub struct Checkpoint {
     metadata: Option<Metadata>,
     vocabulary: OnceLock<Result<Vocabulary>>,
     tokenizer: OnceLock<Result<Tokenizer>>,
+    checksums: OnceLock<BTreeMap<String, u32>>,
 }
 
 /// A matrix or a norm's gain, with its bias if it has one.
@@ -99,7 +102,7 @@ impl Checkpoint {
         let format = packing.name().unwrap_or_else(|| index.container.to_string())
             + if adapter.is_some() { "+lora" } else { "" };
         let (metadata, vocabulary, tokenizer) = (index.metadata, OnceLock::new(), OnceLock::new());
-        Ok(Self { spec, format, weights, files, config, metadata, vocabulary, tokenizer })
+        Ok(Self { spec, format, weights, files, config, metadata, vocabulary, tokenizer, checksums: OnceLock::new() })
     }
 
     pub fn files(&self) -> &ModelFiles {
@@ -202,24 +205,63 @@ impl Checkpoint {
         }
     }
 
-    /// Reads every weight once and refuses NaN and infinity.
-    pub fn check_finite(&self, progress: &Progress) -> Result<()> {
-        self.all_weights().into_par_iter().try_for_each(|weight| {
-            progress.check()?;
-            ensure!(weight.is_finite()?, BadCheckpoint, "tensor {} holds NaN or infinite values", weight.name());
-            Ok(())
-        })
+    /// A layer's weights, or those outside the blocks, by names that no packaging changes. The matrices
+    /// that `mlps` gives are `reads` and `writes`. Later experts' names end in their number, and biases' in `.bias`.
+    pub fn named(&self, layer: Option<usize>) -> Vec<(String, Weight)> {
+        let numbered = |name: &str, expert: usize| if expert > 0 { format!("{name}.{expert}") } else { name.into() };
+        let mlps = layer.into_iter().flat_map(|layer| self.mlps(layer)).enumerate();
+        let mut all: Vec<_> = mlps
+            .flat_map(|(index, (reads, writes))| {
+                [(numbered("reads", index), reads), (numbered("writes", index), writes.transpose())]
+            })
+            .collect();
+        let first = if self.find(Role::Gate, layer).is_some() { Role::Gate } else { Role::Up };
+        let own = self
+            .weights
+            .range(Place { layer, role: Role::Embedding, expert: 0 }..)
+            .take_while(|(place, _)| place.layer == layer);
+        for (place, affine) in own {
+            let name = numbered(&place.role.to_string(), place.expert);
+            all.extend(affine.bias.clone().map(|bias| (format!("{name}.bias"), bias)));
+            if ![first, Role::Down, Role::ExpertGate, Role::ExpertDown, Role::Head].contains(&place.role) {
+                all.push((name, affine.weight.clone()));
+            }
+        }
+        all.extend(self.head().ok().filter(|_| layer.is_none()).map(|head| ("head".into(), head.weight.clone())));
+        all
     }
 
-    /// The hash of each tensor's stored bytes, by a name that no packaging changes.
-    pub fn tensor_hashes(&self, progress: &Progress) -> Result<BTreeMap<String, Digest>> {
-        let mut named = Vec::new();
-        for (Place { layer, role, expert }, affine) in &self.weights {
-            let name = layer.map_or_else(|| role.to_string(), |layer| format!("{layer}.{role}"));
-            let name = if *expert > 0 { format!("{name}.{expert}") } else { name };
-            named.extend(affine.bias.iter().map(|bias| (format!("{name}.bias"), bias)));
-            named.push((name, &affine.weight));
+    /// Reads every weight once, refuses NaN and infinity, and gives each one's checksum.
+    pub fn checksums(&self, progress: &Progress) -> Result<&BTreeMap<String, u32>> {
+        if let Some(known) = self.checksums.get() {
+            return Ok(known);
         }
-        named.into_par_iter().map(|(name, weight)| progress.check().and_then(|()| Ok((name, weight.hash()?)))).collect()
+        let tied = self.find(Role::Head, None).is_none() && self.head().is_ok();
+        let in_blocks = (0..self.spec.layers).flat_map(|layer| {
+            self.named(Some(layer)).into_iter().map(move |(name, weight)| (format!("{layer}.{name}"), weight))
+        });
+        let all: Vec<_> =
+            self.named(None).into_iter().filter(|(name, _)| !tied || name != "head").chain(in_blocks).collect();
+        let sums = all.into_par_iter().map(|(name, weight)| {
+            progress.check()?;
+            let Some(sum) = weight.checksum()? else {
+                fail!(BadCheckpoint, "tensor {} holds NaN or infinite values", weight.name())
+            };
+            Ok((name, sum))
+        });
+        let mut sums = sums.collect::<Result<BTreeMap<_, _>>>()?;
+        if tied {
+            sums.insert("head".into(), sums["embedding"]);
+        }
+        Ok(self.checksums.get_or_init(|| sums))
+    }
+
+    pub fn check_finite(&self, progress: &Progress) -> Result<()> {
+        self.checksums(progress).map(drop)
+    }
+
+    /// What the model declares of itself.
+    pub fn card(&self) -> Card {
+        Card::read(&self.files, self.metadata.as_ref())
     }
 }

@@ -11,8 +11,8 @@ use super::{
     ModelFiles, SourceFile,
     container::Container,
     files::{
-        ADAPTER_CONFIG, ADDED_TOKENS, CONFIG, MERGES, PACKING_CONFIGS, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG,
-        TOKENIZER_MODEL, VOCAB, WORD_PIECES,
+        ADAPTER_CONFIG, ADDED_TOKENS, CARD, CONFIG, MERGES, PACKING_CONFIGS, SPECIAL_TOKENS, TOKENIZER,
+        TOKENIZER_CONFIG, TOKENIZER_MODEL, VOCAB, WORD_PIECES,
     },
     packing::Packing,
 };
@@ -81,6 +81,7 @@ pub fn worth_keeping(path: &str) -> bool {
         TOKENIZER_CONFIG,
         ADDED_TOKENS,
         SPECIAL_TOKENS,
+        CARD,
     ]);
     // A Hub cache keeps its files under their hashes, and links to them.
     let is_blob = path.strip_suffix(name).is_some_and(|folder| folder.ends_with("blobs/"));
@@ -151,6 +152,9 @@ pub fn select(listing: &Listing, fetch: impl FnMut(&str) -> Result<PathBuf>) -> 
     }
     if kind != Some(Container::Gguf) {
         selector.add_tokenizer()?;
+    }
+    if listing.contains(CARD) {
+        selector.files.card = (selector.fetch)(CARD).and_then(|path| SourceFile::open(CARD, &path)).ok().map(Arc::new);
     }
     Ok(selector.files)
 }

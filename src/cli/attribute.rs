@@ -35,6 +35,9 @@ pub struct Arguments {
     /// A reference, named the same way; may be repeated [default: every registered reference]
     #[arg(long, value_name = "MODEL")]
     against: Vec<String>,
+    /// What the suspect is said to descend from, named the same way
+    #[arg(long, value_name = "MODEL")]
+    claimed_base: Option<String>,
     /// quick reads weights only; full also runs the models
     #[arg(long, default_value_t, value_name = "quick|full")]
     depth: Depth,
@@ -83,6 +86,7 @@ pub async fn attribute(arguments: Arguments, settings: Settings) -> Result<ExitC
     let models = [&arguments.suspect]
         .into_iter()
         .chain(&arguments.against)
+        .chain(&arguments.claimed_base)
         .map(|text| Ok((text, Typed::parse(text)?)))
         .collect::<Result<Vec<_>>>()?;
     let (interrupted, meter) = (terminal::interruption()?, Meter::new());
@@ -167,7 +171,9 @@ impl Audit<'_> {
             names.push(name);
         }
         let (suspect, Arguments { depth, label, .. }) = (names.remove(0), self.arguments);
+        let claimed_base = self.arguments.claimed_base.as_ref().and_then(|_| names.pop());
         let request = AttributionRequest {
+            claimed_base,
             suspect,
             against: (!names.is_empty()).then_some(names),
             depth: *depth,
@@ -178,17 +184,27 @@ impl Audit<'_> {
     }
 }
 
+/// Puts each model's name as it was typed wherever the findings name one.
+fn rename(value: &mut Value, typed: &HashMap<String, String>) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| rename(item, typed)),
+        Value::Object(fields) => {
+            fields.iter_mut().filter(|(key, _)| *key != "reproduce").for_each(|(_, field)| rename(field, typed))
+        }
+        Value::String(name) if typed.contains_key(name) => *name = typed[name].clone(),
+        _ => {}
+    }
+}
+
 fn show(arguments: &Arguments, mut result: Value, typed: &HashMap<String, String>) -> Result<ExitCode> {
     let attribution: Attribution = serde::Deserialize::deserialize(&result)?;
-    let as_typed = |name: String| typed.get(&name).cloned().unwrap_or(name);
     if arguments.json {
-        result["parent"] = attribution.parent.as_ref().map(|parent| as_typed(parent.to_string())).into();
-        for (index, candidate) in attribution.candidates.iter().enumerate() {
-            result["candidates"][index]["model"] = as_typed(candidate.model.to_string()).into();
-        }
+        rename(&mut result, typed);
         terminal::print(&result.to_string())?;
     } else {
-        terminal::print(&verdict_text(&arguments.suspect, &attribution, |name| as_typed(name.to_string())))?;
+        terminal::print(&verdict_text(&arguments.suspect, &attribution, |name| {
+            typed.get(&name.to_string()).cloned().unwrap_or_else(|| name.to_string())
+        }))?;
     }
     Ok(if attribution.verdict == Verdict::Inconclusive { INCONCLUSIVE.into() } else { ExitCode::SUCCESS })
 }

@@ -66,7 +66,8 @@ impl Client {
     /// Sends the files that make the model at a path.
     pub async fn upload(&self, path: &Path) -> Result<Upload> {
         let mut form = Form::new();
-        for file in Roots::new(&["/".into()])?.open(path).map_err(|error| error.about(path.display()))?.iter() {
+        let files = Roots::new(&["/".into()])?.open(path).map_err(|error| error.about(path.display()))?;
+        for file in files.iter().chain(&files.card) {
             form = form.part("file", Part::file(file.path()).await?.file_name(file.name.clone()));
         }
         self.fetch(self.request(Method::POST, "/uploads").multipart(form)).await

@@ -6,6 +6,7 @@ mod options;
 mod run;
 mod serve;
 mod terminal;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -16,7 +17,7 @@ use crate::{data_dir::DataDir, domain::Result};
 
 const EXIT_CODES: &str = "Exit codes:
     0    done; for `attribute`, the verdict is derived or no_match
-    1    an error, with no verdict
+    1    an error, with no verdict; for `verify`, also a signature that does not hold
     2    the command line is wrong
     3    the verdict is inconclusive
     130  interrupted";
@@ -41,11 +42,17 @@ enum Command {
     Run(run::Arguments),
     /// Print the admin key
     Key,
+    /// Check an attestation's signature, offline
+    Verify(verify::Arguments),
 }
 
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    let as_json = matches!(&command, Command::Attribute(arguments) if arguments.json);
+    let as_json = matches!(
+        &command,
+        Command::Attribute(attribute::Arguments { json: true, .. })
+            | Command::Verify(verify::Arguments { json: true, .. })
+    );
     dispatch(command, &options).unwrap_or_else(|error| terminal::report_error(error, as_json))
 }
 
@@ -58,6 +65,7 @@ fn dispatch(command: Command, options: &Options) -> Result<ExitCode> {
             Command::Serve => serve::serve(settings).await,
             Command::Attribute(arguments) => attribute::attribute(arguments, settings).await,
             Command::Run(arguments) => run::run(arguments, settings).await,
+            Command::Verify(arguments) => verify::verify(&arguments),
             Command::Key => {
                 let key = settings.api_key.clone().map_or_else(|| DataDir::create(&settings.data_dir()?)?.key(), Ok)?;
                 terminal::print(&key).map(|()| ExitCode::SUCCESS)

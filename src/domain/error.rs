@@ -23,6 +23,7 @@ pub enum Code {
     EmptyLibrary,
     BadUpload,
     BadDataset,
+    BadSignature,
     ModelNotFound,
     ModelChanged,
     PathNotAllowed,

@@ -8,6 +8,7 @@ mod name;
 mod progress;
 mod rows;
 mod seed;
+pub mod simd;
 
 pub use digest::{Digest, FileEntry, Manifest};
 pub use error::{Code, Error, Result};

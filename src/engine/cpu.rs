@@ -8,11 +8,13 @@ use rayon::prelude::*;
 use super::{
     batch::Ancestry,
     compute::{Heads, Linear, Norm},
-    simd::{self, vectorized},
 };
 use crate::{
     checkpoint::{Activation, NormKind},
-    domain::{Error, Result},
+    domain::{
+        Error, Result,
+        simd::{self, vectorized},
+    },
 };
 
 /// Rows that one task takes, in the row-wise kernels.

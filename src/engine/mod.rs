@@ -8,7 +8,6 @@ mod model;
 mod pass;
 mod portable;
 mod routing;
-pub mod simd;
 mod spans;
 mod states;
 

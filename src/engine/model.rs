@@ -9,11 +9,10 @@ use super::{
     Compute,
     block::Block,
     compute::{Linear, Norm},
-    simd,
 };
 use crate::{
     checkpoint::{Affine, Checkpoint, Decoder, Role, Spec, Weight},
-    domain::{Result, Rows, ensure},
+    domain::{Result, Rows, ensure, simd},
 };
 
 /// The longest sequence, in tokens, whatever the model allows.

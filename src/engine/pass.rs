@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads, simd};
+use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads};
 use crate::{
     checkpoint::{Role, Rotary},
-    domain::{Progress, Result, Rows, ensure},
+    domain::{Progress, Result, Rows, ensure, simd},
 };
 
 /// Rows that go through a layer's matrices together. It bounds the MLP's memory and the wait for a cancel.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::{Batch, Model, Pass, simd};
-use crate::domain::{Progress, Result, Rows};
+use super::{Batch, Model, Pass};
+use crate::domain::{Progress, Result, Rows, simd};
 
 /// A place in the residual stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

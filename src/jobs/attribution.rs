@@ -1,7 +1,5 @@
 //! Which reference a suspect descends from.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -10,13 +8,14 @@ use utoipa::ToSchema;
 use super::{Reported, Request};
 use crate::{
     analysis::attribution::{
-        Attribution, Candidate, Fingerprint, compare,
+        Attribution, Candidate, Inquiry, LIVE_PROMPTS, Look, Suspect,
         signature::{Alignment, Cosines, vote},
     },
     datasets::ProbeSet,
-    domain::{Artifact, Depth, Digest, JobKind, Label, Lane, ModelName, Progress, Result, ensure},
+    domain::{Artifact, Depth, JobKind, Label, Lane, ModelName, Progress, Result, ensure},
     engine::States,
-    library::{Opened, Session},
+    library::{Opened, Reference, Session},
+    report::bill_of_materials,
 };
 
 const MAX_REFERENCES: usize = 5000;
@@ -31,13 +30,9 @@ pub struct AttributionRequest {
     pub depth: Depth,
     /// The prompts of the signature at `full`: a stored set's id or name.
     pub probe_set: Option<String>,
+    /// What the suspect is said to descend from. It is compared too, and the claim is checked.
+    pub claimed_base: Option<ModelName>,
     pub label: Option<Label>,
-}
-
-struct Reference {
-    name: ModelName,
-    digest: Digest,
-    fingerprint: Arc<Fingerprint>,
 }
 
 impl Request for AttributionRequest {
@@ -57,7 +52,7 @@ impl Request for AttributionRequest {
         let named = self.against.is_some();
         let against = self.against.take().map_or_else(|| session.references(), Ok)?.into_iter().unique().collect_vec();
         ensure!(
-            !against.is_empty(),
+            !against.is_empty() || self.claimed_base.is_some(),
             EmptyLibrary,
             "there is nothing to compare against: name references with `against`, or register some with POST /v1/models and \"reference\": true"
         );
@@ -67,7 +62,7 @@ impl Request for AttributionRequest {
             "there are {} references, and the limit is {MAX_REFERENCES}",
             against.len()
         );
-        against.iter().filter(|_| named).try_for_each(|name| session.admit(name))?;
+        against.iter().filter(|_| named).chain(&self.claimed_base).try_for_each(|name| session.admit(name))?;
         self.against = Some(against);
         if self.probe_set.is_some() {
             session.dataset::<ProbeSet>(self.probe_set.as_deref())?;
@@ -76,38 +71,101 @@ impl Request for AttributionRequest {
     }
 
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {
-        let (weights, against) =
-            (progress.span(0.0, if self.depth == Depth::Full { 0.4 } else { 1.0 }), self.against.unwrap_or_default());
+        let (full, against) = (self.depth == Depth::Full, self.against.unwrap_or_default());
+        let weights = progress.span(0.0, if full { 0.35 } else { 1.0 });
         let suspect = session.open(&self.suspect, &weights.span(0.0, 0.25))?;
         suspect.checkpoint.vocabulary().map_err(|error| error.about(&self.suspect))?;
 
-        let (mut references, mut unread) = (Vec::new(), Vec::new());
-        for (index, name) in against.iter().cloned().enumerate() {
-            match session.reference(&name, &weights.span(0.25, 0.6).part(index, against.len())) {
-                Ok((digest, fingerprint)) => references.push(Reference { name, digest, fingerprint }),
+        let (mut references, mut unread, mut stands_for_claim) =
+            (Vec::<Reference>::new(), Vec::new(), self.claimed_base.clone());
+        let names = against.iter().chain(&self.claimed_base).unique().collect_vec();
+        for (index, &name) in names.iter().enumerate() {
+            match session.reference(name, &weights.span(0.25, 0.6).part(index, names.len())) {
+                // The claimed base may be one of the references under another name.
+                Ok(claimed)
+                    if index >= against.len()
+                        && let Some(same) = references.iter().find(|other| other.digest == claimed.digest) =>
+                {
+                    stands_for_claim = Some(same.name.clone())
+                }
+                Ok(reference) => references.push(reference),
                 Err(error) if error.stops_the_job() => return Err(error),
-                Err(error) => unread.push(Candidate::unread(name, error)),
+                Err(error) => unread.push(Candidate::unread(name.clone(), error)),
             }
         }
         let fingerprints = references.iter().map(|reference| &*reference.fingerprint).collect_vec();
-        let (evidence, search) =
-            compare(&suspect.checkpoint, &fingerprints, self.depth, &weights.span(0.6, 1.0).named("matching neurons"))?;
-        let compared = references.iter().zip(evidence);
-        let mut candidates = compared
-            .map(|(reference, evidence)| Candidate::compared(reference.name.clone(), reference.digest, evidence))
-            .collect_vec();
-
-        if self.depth == Depth::Full && !references.is_empty() {
-            let set = session.dataset::<ProbeSet>(self.probe_set.as_deref())?;
-            add_signatures(session, &suspect, &references, &mut candidates, &set, &progress.span(0.4, 1.0))?;
+        let mut inquiry = Inquiry::open(
+            &suspect.checkpoint,
+            &fingerprints,
+            self.depth,
+            &weights.span(0.6, 1.0).named("matching neurons"),
+        )?;
+        if full {
+            look_again(session, &suspect, &references, &mut inquiry, &progress.span(0.35, 0.55))?;
         }
-        suspect.checkpoint.files().check_unchanged()?;
+        let candidate = |Reference { name, digest, source, card, .. }: &Reference| Candidate {
+            digest: Some(*digest),
+            source: source.clone(),
+            card: card.clone(),
+            ..Candidate::named(name.clone())
+        };
+        let mut candidates = references.iter().map(candidate).collect_vec();
+        let calibration = inquiry.judge(&mut candidates)?;
+        if full && !references.is_empty() {
+            let set = session.dataset::<ProbeSet>(self.probe_set.as_deref())?;
+            add_signatures(session, &suspect, &references, &mut candidates, &set, &progress.span(0.55, 1.0))?;
+        }
         candidates.extend(unread);
-        Ok((
-            Reported::new(Attribution::new(suspect.digest, candidates, search), session, json!({"depth": self.depth})),
-            Vec::new(),
-        ))
+
+        let about = Suspect {
+            model: self.suspect,
+            digest: suspect.digest,
+            files: suspect.manifest.clone(),
+            card: session.declared(&suspect)?.1,
+        };
+        let mut result = inquiry.conclude(
+            about,
+            candidates,
+            calibration,
+            self.depth,
+            &progress.span(1.0, 1.0).named("tracing the lineage"),
+        )?;
+        result.check_claims(self.claimed_base.as_ref().zip(stands_for_claim.as_ref()));
+        suspect.checkpoint.files().check_unchanged()?;
+        let lineage = Artifact {
+            name: "lineage.cdx.json".into(),
+            bytes: serde_json::to_vec_pretty(&bill_of_materials(&result))?,
+        };
+        Ok((Reported::new(result, session, json!({"depth": self.depth})), vec![lineage]))
     }
+}
+
+/// The looks of `full`, at the references that the first did not settle. A model that cannot be run goes without the last.
+fn look_again(
+    session: &Session,
+    suspect: &Opened,
+    references: &[Reference],
+    inquiry: &mut Inquiry<'_>,
+    progress: &Progress,
+) -> Result<()> {
+    inquiry.look_for_grafts(&progress.span(0.0, 0.2))?;
+    inquiry.look_by_head(&progress.span(0.2, 0.4))?;
+    let (open, mut live) = (inquiry.open_references(Look::Live), Vec::new());
+    if open.is_empty() {
+        return Ok(());
+    }
+    let states =
+        session.states(suspect, LIVE_PROMPTS.iter().copied(), suspect.checkpoint.spec.layers, &progress.span(0.4, 0.6));
+    for (done, &index) in open.iter().enumerate() {
+        let progress = progress.span(0.6, 0.8).part(done, open.len());
+        match states.as_ref().map_err(Clone::clone).and_then(|_| session.live_responses(&references[index], &progress))
+        {
+            Ok(responses) => live.push((index, responses)),
+            Err(error) if error.stops_the_job() => return Err(error),
+            Err(error) => inquiry.skip(Look::Live, index, error),
+        }
+    }
+    states.map_or(Ok(()), |states| inquiry.look_live(&states, &live, &progress.span(0.8, 1.0)))
 }
 
 /// The verdict does not rest on the signature, so a model that cannot be run only goes without one.
@@ -125,7 +183,7 @@ fn add_signatures(
     for (index, (reference, candidate)) in references.iter().zip(candidates).enumerate() {
         let measure = |states: &States| -> Result<Cosines> {
             let progress = progress.part(index + 1, parts);
-            let zones = session.reference_zones(&reference.name, reference.digest, set, &progress)?;
+            let zones = session.reference_zones(reference, set, &progress)?;
             progress.named(format!("aligning with {}", reference.name)).at(1.0)?;
             let layer_map = candidate.neuron_match.as_ref().map_or(&[][..], |found| &found.layer_map);
             zones.cosines(set, states, &Alignment::fit(&suspect.checkpoint, &reference.fingerprint, layer_map)?)

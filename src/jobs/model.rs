@@ -7,10 +7,10 @@ use uuid::Uuid;
 
 use super::Request;
 use crate::{
-    checkpoint::Outline,
+    checkpoint::{Card, Outline},
     datasets::{Dataset, ProbeSet},
     domain::{Artifact, Depth, Digest, Error, JobKind, Label, Lane, Manifest, ModelName, Name, Progress, Result},
-    library::Session,
+    library::{Reference, Session},
     store::ModelRow,
 };
 
@@ -39,6 +39,8 @@ pub struct RegisteredModel {
     #[serde(flatten)]
     pub outline: Outline,
     pub files: Manifest,
+    /// What it declared of itself when it was registered.
+    pub card: Card,
     pub created_at: DateTime<Utc>,
 }
 
@@ -46,7 +48,7 @@ impl TryFrom<ModelRow> for RegisteredModel {
     type Error = Error;
 
     fn try_from(row: ModelRow) -> Result<Self> {
-        let ModelRow { id, name, source, digest, reference, manifest, outline, created_at } = row;
+        let ModelRow { id, name, source, digest, reference, manifest, outline, card, created_at } = row;
         Ok(Self {
             id,
             name,
@@ -55,6 +57,7 @@ impl TryFrom<ModelRow> for RegisteredModel {
             reference,
             outline: serde_json::from_value(outline.0)?,
             files: manifest.0,
+            card: serde_json::from_value(card.0)?,
             created_at,
         })
     }
@@ -81,22 +84,30 @@ impl Request for ModelRequest {
         let (reference, full) = (self.reference == Some(true), self.depth == Depth::Full);
         let reading = if reference && full { 0.3 } else { 1.0 };
         let opened = session.open(&self.source, &progress.span(0.0, 0.7 * reading))?;
+        let (_, card) = session.declared(&opened)?;
         if reference {
-            session.fingerprint(&opened, &progress.span(0.7 * reading, reading))?;
+            let fingerprint = session.fingerprint(&opened, &progress.span(0.7 * reading, reading))?;
+            let reference = Reference {
+                name: self.source.clone(),
+                digest: opened.digest,
+                fingerprint,
+                source: None,
+                card: card.clone(),
+            };
+            // A model that cannot be run goes without these, as it goes without a signature.
+            if full && opened.checkpoint.spec.decoder.is_ok() && opened.checkpoint.tokenizer().is_ok() {
+                session.reference_zones(&reference, &ProbeSet::builtin()?, &progress.span(reading, 0.9))?;
+                session
+                    .live_responses(&reference, &progress.span(0.9, 1.0))
+                    .map(drop)
+                    .or_else(|error| if error.stops_the_job() { Err(error) } else { Ok(()) })?;
+            }
         }
-        // A model that cannot be run goes without zones, as it goes without a signature.
-        if reference && full && opened.checkpoint.spec.decoder.is_ok() && opened.checkpoint.tokenizer().is_ok() {
-            session.reference_zones(
-                &self.source,
-                opened.digest,
-                &ProbeSet::builtin()?,
-                &progress.span(reading, 1.0),
-            )?;
-        }
+        let card = serde_json::to_string(&card)?;
         progress.at(1.0)?;
         let name = self.name.map_or_else(|| self.source.clone(), ModelName::Registered);
         let row = session
-            .stored(async |project| project.register(&name, &self.source, opened.digest, self.reference).await)?;
+            .stored(async |project| project.register(&name, &self.source, opened.digest, self.reference, card).await)?;
         Ok((row.try_into()?, Vec::new()))
     }
 }

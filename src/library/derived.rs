@@ -1,95 +1,75 @@
-//! A model's fingerprint, zone subspaces and spectra: computed once, then read from the store.
-
-use std::sync::Arc;
+//! What is computed from a model's forward passes or its head: once, and then read from the store.
 
 use bytes::Bytes;
 
-use super::{ModelRecord, Opened, Session};
+use super::{Opened, Reference, Session};
 use crate::{
     analysis::{
         attribution::{
-            FINGERPRINT_VERSION, Fingerprint,
+            LIVE_PROMPTS, LIVE_VERSION, LiveResponses,
             signature::{ReferenceZones, SIGNATURE_VERSION},
         },
         spectral::{SPECTRUM_VERSION, Spectrum},
     },
     datasets::{Dataset, Group, ProbeSet},
-    domain::{Digest, ModelName, Progress, Result, ensure},
+    domain::{Digest, Progress, Result, ensure},
+    engine::States,
 };
 
+pub(super) fn zones_key(set: &ProbeSet) -> Result<String> {
+    Ok(format!("zones {SIGNATURE_VERSION} {}", set.digest()?))
+}
+
+pub(super) fn live_key() -> String {
+    format!("live {LIVE_VERSION}")
+}
+
 impl Session {
-    /// A stored fingerprint stands without its model, so a registered reference's files are not read.
-    pub fn reference(&self, name: &ModelName, progress: &Progress) -> Result<(Digest, Arc<Fingerprint>)> {
-        if let Some(digest) = self.reference_digest(name)?
-            && let Some(fingerprint) = self.stored_fingerprint(digest)?
-        {
-            self.record(ModelRecord {
-                model: name.clone(),
-                digest,
-                commit: None,
-                outline: fingerprint.outline().clone(),
-            });
-            return Ok((digest, fingerprint));
-        }
-        let opened = self.open_reference(name, &progress.span(0.0, 0.7))?;
-        Ok((opened.digest, self.fingerprint(&opened, &progress.span(0.7, 1.0))?))
-    }
-
-    fn stored_fingerprint(&self, digest: Digest) -> Result<Option<Arc<Fingerprint>>> {
-        self.seed()?;
-        if let Some(cached) = self.library.fingerprints.get(&self.key(digest)) {
-            // The model may have been deleted since, and its fingerprint must then be stored anew.
-            let stored = self.remembered(async |project| project.has_fingerprint(digest, FINGERPRINT_VERSION).await)?;
-            return Ok(stored.then_some(cached));
-        }
-        let file = self.remembered(async |project| project.fingerprint(digest, FINGERPRINT_VERSION).await)?;
-        file.map(|file| self.cache_fingerprint(digest, file)).transpose()
-    }
-
-    fn cache_fingerprint(&self, digest: Digest, file: Bytes) -> Result<Arc<Fingerprint>> {
-        let fingerprint = Arc::new(Fingerprint::read(file)?);
-        self.library.fingerprints.insert(self.key(digest), fingerprint.clone());
-        Ok(fingerprint)
-    }
-
-    pub fn fingerprint(&self, opened: &Opened, progress: &Progress) -> Result<Arc<Fingerprint>> {
-        if let Some(stored) = self.stored_fingerprint(opened.digest)? {
-            return Ok(stored);
-        }
-        let progress = progress.named(format!("fingerprinting {}", opened.name));
-        let computed = Fingerprint::compute(&opened.checkpoint, opened.digest, self.seed()?, &progress);
-        let file = Bytes::from(computed.map_err(|error| error.about(&opened.name))?);
-        opened.checkpoint.files().check_unchanged()?;
-        self.remembered(async |project| {
-            project.keep_fingerprint(opened.digest, FINGERPRINT_VERSION, file.clone()).await
-        })?;
-        self.cache_fingerprint(opened.digest, file)
+    /// Runs prompts through all of a reference's layers.
+    fn run_reference<'a>(
+        &self,
+        reference: &Reference,
+        prompts: impl IntoIterator<Item = &'a str>,
+        progress: &Progress,
+    ) -> Result<(Opened, States)> {
+        let name = &reference.name;
+        ensure!(
+            reference.fingerprint.model() == reference.digest,
+            ModelNotFound,
+            "{name} was imported without this, and has no weights to run"
+        );
+        let opened = self.open_reference(name, &progress.span(0.0, 0.05))?;
+        ensure!(opened.digest == reference.digest, ModelChanged, "{name} changed during the job; submit it again");
+        let states = self.states(&opened, prompts, opened.checkpoint.spec.layers, &progress.span(0.05, 1.0))?;
+        Ok((opened, states))
     }
 
     /// The reference's side of the invariant signature, for one probe set.
     pub fn reference_zones(
         &self,
-        name: &ModelName,
-        digest: Digest,
+        reference: &Reference,
         set: &ProbeSet,
         progress: &Progress,
     ) -> Result<ReferenceZones> {
-        let file = self.derived(digest, &format!("zones {SIGNATURE_VERSION} {}", set.digest()?), || {
-            let opened = self.open_reference(name, &progress.span(0.0, 0.05))?;
-            ensure!(opened.digest == digest, ModelChanged, "{name} changed during the job; submit it again");
-            let states = self.states(
-                &opened,
-                set.groups.iter().flat_map(Group::prompts),
-                opened.checkpoint.spec.layers,
-                &progress.span(0.05, 0.95),
-            )?;
+        let file = self.derived(reference.digest, &zones_key(set)?, || {
+            let (_, states) =
+                self.run_reference(reference, set.groups.iter().flat_map(Group::prompts), &progress.span(0.0, 0.95))?;
             ReferenceZones::compute(
                 set,
                 &states,
-                &progress.span(0.95, 1.0).named(format!("finding the zones of {name}")),
+                &progress.span(0.95, 1.0).named(format!("finding the zones of {}", reference.name)),
             )
         });
-        ReferenceZones::read(file?)
+        ReferenceZones::read(file?, reference.fingerprint.outline(), set)
+    }
+
+    /// The reference's side of the live look.
+    pub fn live_responses(&self, reference: &Reference, progress: &Progress) -> Result<LiveResponses> {
+        let file = self.derived(reference.digest, &live_key(), || {
+            let (opened, states) = self.run_reference(reference, LIVE_PROMPTS.iter().copied(), progress)?;
+            LiveResponses::compute(&reference.fingerprint, &states, opened.checkpoint.spec.norm)
+        });
+        LiveResponses::read(file?, &reference.fingerprint)
     }
 
     /// The spectrum of the output head: of all its rows, or of those of `tokens`.

@@ -3,7 +3,9 @@
 mod base;
 mod datasets;
 mod derived;
+pub mod exchange;
 mod pool;
+mod references;
 mod resolve;
 mod session;
 mod states;
@@ -17,6 +19,7 @@ use uuid::Uuid;
 
 use self::pool::Pool;
 pub use self::{
+    references::Reference,
     resolve::Opened,
     session::{DatasetRecord, ModelRecord, Reproduction, Session},
 };

@@ -16,7 +16,10 @@ use crate::{
 pub struct Opened {
     pub name: ModelName,
     pub digest: Digest,
+    pub manifest: Manifest,
     pub checkpoint: Arc<Checkpoint>,
+    /// Whether it was found by its digest, rather than at a source.
+    pub(super) by_content: bool,
 }
 
 /// What a model is opened as. A base may not need a base of its own, so adapters cannot form a loop.
@@ -116,14 +119,16 @@ impl Session {
     /// The commit that a Hub name stands for, in this attempt and any later one.
     pub(super) fn pin_commit(&self, name: &ModelName, progress: &Progress) -> Result<(HubRepo, String)> {
         let ModelName::Hub { repo, revision } = self.target(name)? else { fail!(Internal, "{name} is not a Hub name") };
-        let commit = self.library.hub.pin(&repo, revision.as_deref(), progress)?;
+        let (commit, dates) = self.library.hub.pin(&repo, revision.as_deref(), progress)?;
+        self.notes().dates.entry(name.clone()).or_insert(dates);
         self.pin(&name.to_string(), ModelName::Hub { repo: repo.clone(), revision: Some(commit.clone()) }.to_string())?;
         Ok((repo, commit))
     }
 
     /// Tries each known copy, since a folder may have been moved or changed.
     fn open_content(&self, name: &ModelName, digest: Digest, part: Part, progress: &Progress) -> Result<Opened> {
-        let mut failure = Code::ModelNotFound.because("no copy of its files is left; register it again");
+        let mut failure = Code::ModelNotFound
+            .because("no copy of its files is here, at most a fingerprint; register it from its files");
         let content = self.content(digest)?;
         for location in &content.copies {
             match self.open_at(name, location, Some(&content.manifest), part, progress) {
@@ -199,11 +204,17 @@ impl Session {
         checkpoint.files().check_unchanged()?;
         self.hold(digest)?;
         self.remembered(async |project| {
-            project.keep_content(&manifest, serde_json::to_string(&outline)?, location).await
+            project.keep_content(&manifest, serde_json::to_string(&outline)?, Some(location)).await
         })?;
         let commit = if let Location::Hub { commit, .. } = location { Some(commit.clone()) } else { None };
         self.record(ModelRecord { model: name.clone(), digest, commit, outline });
-        Ok(Opened { name: name.clone(), digest, checkpoint: Arc::new(checkpoint) })
+        Ok(Opened {
+            name: name.clone(),
+            digest,
+            manifest,
+            checkpoint: Arc::new(checkpoint),
+            by_content: expected.is_some(),
+        })
     }
 
     /// The files at a location, with the hashes that came with them. A known content is made of the

@@ -2,7 +2,10 @@
 //!
 //! Its methods block, so it lives on the job's own threads.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -11,7 +14,7 @@ use uuid::Uuid;
 use super::{Key, Library};
 use crate::{
     analysis::METHOD_VERSION,
-    checkpoint::Outline,
+    checkpoint::{HubDates, Outline},
     datasets::DatasetKind,
     domain::{Code, Digest, ModelName, Result, Seed},
     store::{Attempt, Pins, Project},
@@ -56,6 +59,7 @@ pub(super) struct Notes {
     pub holds: Vec<String>,
     pub models: Vec<ModelRecord>,
     pub datasets: Vec<DatasetRecord>,
+    pub dates: HashMap<ModelName, HubDates>,
     /// Prompts that were run through a model, as against found in the cache.
     pub computed_prompts: usize,
 }

@@ -45,13 +45,6 @@ impl Blobs {
         Ok(())
     }
 
-    pub async fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        match self.0.get(&Key::from(key)).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            found => Ok(Some(found?.bytes().await?)),
-        }
-    }
-
     /// Streams `content` into a blob, and gives its size and hash. It blocks, and hashes as it goes.
     pub fn put_stream(&self, key: &str, content: &mut dyn Read, runtime: &Handle) -> Result<(u64, Digest)> {
         let _inside = runtime.enter();

@@ -1,5 +1,7 @@
 //! Models by content: where their files are, and what has been computed from them.
 
+use std::path::PathBuf;
+
 use bytes::Bytes;
 use sqlx::{PgConnection, types::Json};
 
@@ -24,12 +26,13 @@ impl Project {
         }))
     }
 
-    pub async fn keep_content(&self, manifest: &Manifest, outline: String, location: &Location) -> Result<()> {
+    /// An imported fingerprint has no location.
+    pub async fn keep_content(&self, manifest: &Manifest, outline: String, location: Option<&Location>) -> Result<()> {
         let sql = "WITH content AS (INSERT INTO contents (project_id, digest, manifest, outline) VALUES ($1, $2, $3::json, $4::json) ON CONFLICT DO NOTHING)
-                   INSERT INTO copies (project_id, digest, location) VALUES ($1, $2, $5) ON CONFLICT DO NOTHING";
+                   INSERT INTO copies (project_id, digest, location) SELECT $1, $2, $5 WHERE $5 IS NOT NULL ON CONFLICT DO NOTHING";
         let query =
             sqlx::query(sql).bind(self.id).bind(manifest.digest().to_string()).bind(serde_json::to_string(manifest)?);
-        query.bind(outline).bind(Json(location)).execute(&self.pool).await?;
+        query.bind(outline).bind(location.map(Json)).execute(&self.pool).await?;
         Ok(())
     }
 
@@ -45,11 +48,21 @@ impl Project {
         Ok(sqlx::query(sql).bind(self.id).bind(digest).execute(connection).await?.rows_affected() > 0)
     }
 
+    /// The same, with its blobs.
+    pub async fn forget(&self, digest: Digest) -> Result<()> {
+        let digest = digest.to_string();
+        if self.forget_if_unused(&mut *self.pool.acquire().await?, &digest).await? {
+            self.blobs.delete_under(&self.content_prefix(&digest)).await?;
+        }
+        Ok(())
+    }
+
     pub(super) fn content_prefix(&self, digest: &str) -> String {
         format!("{}/contents/{}", self.id, digest.trim_start_matches("sha256:"))
     }
 
-    pub async fn fingerprint(&self, digest: Digest, version: u32) -> Result<Option<Bytes>> {
+    /// Where the file is on this machine, unless it has been lost.
+    pub async fn fingerprint(&self, digest: Digest, version: u32) -> Result<Option<PathBuf>> {
         let sql = "SELECT blob FROM fingerprints WHERE (project_id, digest, version) = ($1, $2, $3)";
         let key: Option<String> = sqlx::query_scalar(sql)
             .bind(self.id)
@@ -57,18 +70,15 @@ impl Project {
             .bind(version as i32)
             .fetch_optional(&self.pool)
             .await?;
-        let Some(key) = key else { return Ok(None) };
-        self.blobs.get(&key).await
+        Ok(key.map(|key| self.blobs.local_path(&key)).transpose()?.filter(|path| path.is_file()))
     }
 
-    pub async fn has_fingerprint(&self, digest: Digest, version: u32) -> Result<bool> {
-        let sql = "SELECT EXISTS (SELECT FROM fingerprints WHERE (project_id, digest, version) = ($1, $2, $3))";
-        Ok(sqlx::query_scalar(sql)
-            .bind(self.id)
-            .bind(digest.to_string())
-            .bind(version as i32)
-            .fetch_one(&self.pool)
-            .await?)
+    /// The newest version that is stored.
+    pub async fn fingerprint_version(&self, digest: Digest) -> Result<Option<u32>> {
+        let sql = "SELECT max(version) FROM fingerprints WHERE (project_id, digest) = ($1, $2)";
+        let version: Option<i32> =
+            sqlx::query_scalar(sql).bind(self.id).bind(digest.to_string()).fetch_one(&self.pool).await?;
+        Ok(version.map(|version| version as u32))
     }
 
     pub async fn keep_fingerprint(&self, digest: Digest, version: u32, file: Bytes) -> Result<()> {

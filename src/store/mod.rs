@@ -120,6 +120,11 @@ impl Store {
 }
 
 impl Project {
+    pub async fn signing_key(&self) -> Result<[u8; 32]> {
+        let sql = "SELECT signing_key FROM projects WHERE project_id = $1";
+        Ok(sqlx::query_scalar(sql).bind(self.id).fetch_one(&self.pool).await?)
+    }
+
     pub async fn seed(&self) -> Result<Seed> {
         let sql = "SELECT sampling_seed FROM projects WHERE project_id = $1";
         Ok(Seed::new(sqlx::query_scalar(sql).bind(self.id).fetch_one(&self.pool).await?))

@@ -19,13 +19,14 @@ pub struct ModelRow {
     pub reference: bool,
     pub manifest: Json<Manifest>,
     pub outline: Json<serde_json::Value>,
+    pub card: Json<serde_json::Value>,
     pub created_at: DateTime<Utc>,
 }
 
 macro_rules! select_models {
     ($rest:literal) => {
         concat!(
-            "SELECT m.id, m.name, m.source, digest, m.reference, c.manifest, c.outline, m.created_at
+            "SELECT m.id, m.name, m.source, digest, m.reference, c.manifest, c.outline, m.card, m.created_at
              FROM models m JOIN contents c USING (project_id, digest) WHERE project_id = $1 ",
             $rest
         )
@@ -76,13 +77,15 @@ impl Project {
         source: &ModelName,
         digest: Digest,
         reference: Option<bool>,
+        card: String,
     ) -> Result<ModelRow> {
-        let sql = "INSERT INTO models (id, project_id, name, source, digest, reference) VALUES ($1, $2, $3, $4, $5, coalesce($6, false))
-                   ON CONFLICT (project_id, name) DO UPDATE SET digest = $5, reference = coalesce($6, models.reference)
+        let sql = "INSERT INTO models (id, project_id, name, source, digest, reference, card) VALUES ($1, $2, $3, $4, $5, coalesce($6, false), $7::json)
+                   ON CONFLICT (project_id, name) DO UPDATE SET digest = $5, reference = coalesce($6, models.reference), card = $7::json
                    WHERE models.digest = $5 OR $3 = $4 RETURNING id";
         let query =
             sqlx::query_scalar(sql).bind(Uuid::now_v7()).bind(self.id).bind(name.to_string()).bind(source.to_string());
-        let id: Option<Uuid> = query.bind(digest.to_string()).bind(reference).fetch_optional(&self.pool).await?;
+        let id: Option<Uuid> =
+            query.bind(digest.to_string()).bind(reference).bind(card).fetch_optional(&self.pool).await?;
         let id = id.ok_or_else(|| {
             Code::NameTaken.because(format!(
                 "the name {name} belongs to a model with other content; delete that one or choose another name"

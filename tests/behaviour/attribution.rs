@@ -2,13 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Llama, NEURONS, Service, items, number};
-
-async fn attribute(service: &Service, suspect: &Llama, request: Value) -> Value {
-    let mut request = request;
-    request["suspect"] = service.add(&uuid::Uuid::new_v4().to_string(), suspect).into();
-    service.run("/attributions", request).await.result()
-}
+use crate::support::{Llama, NEURONS, Service, attribute, items, number};
 
 fn kept(neurons: impl Iterator<Item = usize>) -> Vec<(usize, f64)> {
     neurons.map(|neuron| (neuron, 1.0)).collect()
@@ -129,12 +123,12 @@ async fn the_nearest_relative_is_the_parent_and_wins_the_signatures_votes() {
         (&signature["vote_share"], &signature["pca_vote_share"], &signature["groups"][9]["vote_share"]),
         (&json!(1.0), &json!(1.0), &json!(1.0))
     );
-    assert_eq!(result["computed_prompts"], 200 + 3 * 410);
+    assert_eq!(result["computed_prompts"], 200 + 3 * 410 + 2 * 256);
 
     // The references' subspaces are stored, so a new process runs only the suspect.
     let service = service.restart(|_| {}).await;
     let again = attribute(&service, &tuned, json!({})).await;
-    assert_eq!((&again["computed_prompts"], &again["relation"]), (&json!(200), &json!("identical")));
+    assert_eq!((&again["computed_prompts"], &again["relation"]), (&json!(200 + 256), &json!("identical")));
     assert_eq!(again["reproduce"]["sampling_seed"], result["reproduce"]["sampling_seed"]);
     service.stop().await;
 }

@@ -72,7 +72,7 @@ fn hostile_weights(marker: &Path) -> Vec<(&'static str, Vec<u8>, &'static str)> 
 /// A tar.zst of a few kilobytes that holds 8 GiB of zeros.
 fn bomb() -> Vec<u8> {
     let mut header = tar::Header::new_gnu();
-    header.set_path("README.md").unwrap();
+    header.set_path("notes.txt").unwrap();
     header.set_size(8 << 30);
     header.set_cksum();
     let frame = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();

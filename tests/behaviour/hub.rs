@@ -19,7 +19,7 @@ async fn revision(Path((name, _)): Path<(String, String)>) -> Response {
     if name == "absent" {
         return (StatusCode::UNAUTHORIZED, "Invalid username or password.").into_response();
     }
-    Json(json!({"id": format!("acme/{name}"), "sha": COMMIT})).into_response()
+    Json(json!({"id": format!("acme/{name}"), "sha": COMMIT, "createdAt": "2024-10-31T00:46:04.000Z"})).into_response()
 }
 
 async fn tree(State(folder): State<PathBuf>) -> Json<Vec<Value>> {
@@ -54,6 +54,7 @@ async fn a_hub_model_is_pinned_cached_and_the_same_as_its_folder() {
         (&result["relation"], &result["reproduce"]["models"][0]["commit"]),
         (&json!("identical"), &json!(COMMIT))
     );
+    assert_eq!(result["suspect"]["card"]["created_at"], "2024-10-31T00:46:04Z");
     service
         .run("/attributions", request("hf:acme/gated"))
         .await

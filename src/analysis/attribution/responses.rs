@@ -4,9 +4,11 @@
 //! response is `(E ⊙ g) w_gate` and its output response is `E w_down`.
 
 use crate::{
-    checkpoint::{Checkpoint, NormKind, Role, Weight},
-    domain::{Result, Rows},
-    engine::simd::{self, vectorized},
+    checkpoint::{Affine, Checkpoint, NormKind, Role},
+    domain::{
+        Result, Rows,
+        simd::{self, vectorized},
+    },
 };
 
 /// A response is flat if centring leaves less than this share of its length.
@@ -18,61 +20,95 @@ const OWN_PART: f32 = 0.1;
 /// Two neurons are copies if both their responses correlate this well.
 const COPY: f32 = 0.9;
 
-/// The embedding rows of some words, as an MLP would see them.
+/// What stands for some words, a row each, as an MLP would see them.
+#[derive(Clone)]
 pub struct WordRows(Rows);
 
-/// The two matrices of each of a layer's MLPs, with a row a neuron, and the rows that they meet.
-/// Neurons are numbered through all of them.
-pub struct Mlp<'a> {
-    parts: Vec<(Weight, Weight)>,
-    gained: Rows,
-    words: &'a Rows,
+/// Some neurons' weights, a row a neuron, each scaled so that its largest value is 1. What it reads has the gain in it.
+pub struct NeuronRows {
+    pub reads: Rows,
+    pub writes: Rows,
+}
+
+fn times_gain(rows: &mut Rows, norm: Option<&Affine>) -> Result<()> {
+    let gain = norm.map_or(Ok(Vec::new()), |norm| norm.weight.vector())?;
+    rows.iter_mut().for_each(|row| row.iter_mut().zip(&gain).for_each(|(x, gain)| *x *= gain));
+    Ok(())
+}
+
+/// Divides each row by its size, unless it has none.
+fn rescale(rows: &mut Rows, size: impl Fn(&[f32]) -> f64) {
+    for row in rows.iter_mut() {
+        let scale = Some(size(row).recip()).filter(|scale| scale.is_finite()).unwrap_or(0.0);
+        row.iter_mut().for_each(|x| *x = (f64::from(*x) * scale) as f32);
+    }
 }
 
 impl WordRows {
-    pub fn read(checkpoint: &Checkpoint, ids: &[usize]) -> Result<Self> {
-        let mut rows = checkpoint.get(Role::Embedding, None)?.weight.select(ids)?;
-        if checkpoint.spec.norm == NormKind::Layer {
-            for row in rows.iter_mut() {
-                let mean = (simd::sum(row, row, |x, _| x.into()) / row.len() as f64) as f32;
-                row.iter_mut().for_each(|x| *x -= mean);
-            }
+    pub fn new(mut rows: Rows, norm: NormKind) -> Self {
+        for row in rows.iter_mut().filter(|_| norm == NormKind::Layer) {
+            let mean = (simd::sum(row, row, |x, _| x.into()) / row.len() as f64) as f32;
+            row.iter_mut().for_each(|x| *x -= mean);
         }
-        Ok(Self(rows))
+        Self(rows)
     }
 
-    pub fn mlp(&self, checkpoint: &Checkpoint, layer: usize) -> Result<Mlp<'_>> {
+    pub fn embedding(checkpoint: &Checkpoint, ids: &[usize]) -> Result<Self> {
+        Ok(Self::new(checkpoint.get(Role::Embedding, None)?.weight.select(ids)?, checkpoint.spec.norm))
+    }
+
+    /// The output head's rows times the final norm's gain, if the head has a row for every word.
+    pub fn head(checkpoint: &Checkpoint, ids: &[usize]) -> Result<Option<Self>> {
+        let Some(head) = checkpoint.head().ok().filter(|head| ids.iter().all(|&id| id < head.weight.rows())) else {
+            return Ok(None);
+        };
+        let mut rows = head.weight.select(ids)?;
+        times_gain(&mut rows, checkpoint.find(Role::FinalNorm, None))?;
+        Ok(Some(Self::new(rows, checkpoint.spec.norm)))
+    }
+
+    pub fn of_unit_length(mut self) -> Self {
+        rescale(&mut self.0, |row| simd::sum(row, row, |x, _| f64::from(x) * f64::from(x)).sqrt());
+        self
+    }
+
+    pub fn about_their_mean(mut self) -> Self {
+        let (mut mean, share) = (vec![0.0; self.0.width()], (self.0.count() as f32).recip());
+        self.0.iter().for_each(|row| simd::add_scaled(&mut mean, share, row));
+        self.0.iter_mut().for_each(|row| simd::add_scaled(row, -1.0, &mean));
+        self
+    }
+
+    pub fn rows(&self) -> &Rows {
+        &self.0
+    }
+
+    pub fn gained(&self, norm: Option<&Affine>) -> Result<Rows> {
         let mut gained = self.0.clone();
-        if let Some(norm) = checkpoint.find(Role::MlpNorm, Some(layer)) {
-            let gain = norm.weight.vector()?;
-            gained.iter_mut().for_each(|row| row.iter_mut().zip(&gain).for_each(|(x, gain)| *x *= gain));
-        }
-        Ok(Mlp { parts: checkpoint.mlps(layer), gained, words: &self.0 })
-    }
-}
-
-impl Mlp<'_> {
-    pub fn neurons(&self) -> usize {
-        self.parts.iter().map(|(reads, _)| reads.rows()).sum()
+        times_gain(&mut gained, norm).map(|()| gained)
     }
 
-    pub fn all(&self) -> Result<Responses> {
-        let [mut input, mut output] = [(); 2].map(|()| Rows::zeros(0, self.words.count()));
-        for (reads, writes) in &self.parts {
-            input.append(reads.dots(&self.gained)?);
-            output.append(writes.dots(self.words)?);
+    /// Of all of a layer's neurons, numbered through its MLPs.
+    pub fn responses(&self, checkpoint: &Checkpoint, layer: usize) -> Result<Responses> {
+        let gained = self.gained(checkpoint.find(Role::MlpNorm, Some(layer)))?;
+        let [mut input, mut output] = [(); 2].map(|()| Rows::zeros(0, self.0.count()));
+        for (reads, writes) in checkpoint.mlps(layer) {
+            input.append(reads.dots(&gained)?);
+            output.append(writes.dots(&self.0)?);
         }
         Ok(Responses::new(input, output))
     }
+}
 
-    pub fn some(&self, neurons: &[usize]) -> Result<Responses> {
-        let ([mut input, mut output], mut first) =
-            ([(); 2].map(|()| Rows::zeros(neurons.len(), self.words.width())), 0);
-        for (reads, writes) in &self.parts {
-            let own = neurons.iter().enumerate().filter(|(_, neuron)| (first..first + reads.rows()).contains(neuron));
+impl NeuronRows {
+    pub fn read(checkpoint: &Checkpoint, layer: usize, neurons: &[usize]) -> Result<Self> {
+        let ([mut reads, mut writes], mut first) =
+            ([(); 2].map(|()| Rows::zeros(neurons.len(), checkpoint.spec.width)), 0);
+        for mlp in checkpoint.mlps(layer) {
+            let own = neurons.iter().enumerate().filter(|(_, neuron)| (first..first + mlp.0.rows()).contains(neuron));
             let (places, rows): (Vec<_>, Vec<_>) = own.map(|(place, neuron)| (place, neuron - first)).unzip();
-            first += reads.rows();
-            for (weight, all) in [(reads, &mut input), (writes, &mut output)].into_iter().filter(|_| !rows.is_empty()) {
+            first += mlp.0.rows();
+            for (weight, all) in [(mlp.0, &mut reads), (mlp.1, &mut writes)].into_iter().filter(|_| !rows.is_empty()) {
                 weight
                     .select(&rows)?
                     .iter()
@@ -80,10 +116,15 @@ impl Mlp<'_> {
                     .for_each(|(row, &place)| all.row_mut(place).copy_from_slice(row));
             }
         }
-        let mut responses =
-            Responses::new(Rows::dots(input.view(), self.gained.view()), Rows::dots(output.view(), self.words.view()));
-        responses.neurons.iter_mut().for_each(|neuron| *neuron = neurons[*neuron]);
-        Ok(responses)
+        times_gain(&mut reads, checkpoint.find(Role::MlpNorm, Some(layer)))?;
+        [&mut reads, &mut writes]
+            .into_iter()
+            .for_each(|rows| rescale(rows, |row| simd::max(row, row, |x, _| x.abs()).into()));
+        Ok(Self { reads, writes })
+    }
+
+    pub fn responses(&self, words: &WordRows) -> Responses {
+        Responses::new(Rows::dots(self.reads.view(), words.0.view()), Rows::dots(self.writes.view(), words.0.view()))
     }
 }
 
@@ -152,6 +193,17 @@ impl Responses {
         self.neurons.push(from.neurons[row]);
         self.input.push(from.input.row(row));
         self.output.push(from.output.row(row));
+    }
+
+    /// The same inputs, each with the next neuron's output.
+    pub fn with_outputs_passed_on(&self) -> Self {
+        let mut output = self.output.select((0..self.count()).map(|row| (row + 1) % self.count()));
+        for (output, input) in output.iter_mut().zip(self.input.iter()) {
+            if !remove_input_part(output, input) {
+                output.fill(0.0);
+            }
+        }
+        Self { neurons: self.neurons.clone(), input: self.input.clone(), output }
     }
 
     /// The weaker of the two correlations between one of these neurons and one of `other`.

@@ -1,4 +1,4 @@
-//! Runs the neuron match over every layer of a suspect and of all references.
+//! Runs the neuron match over every layer of a suspect and of some references.
 
 use std::{
     ops::Range,
@@ -7,98 +7,41 @@ use std::{
 
 use itertools::Itertools;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::{
-    Fingerprint, NeuronMatch,
-    neuron_match::{ABOVE_CHANCE, PairCount, SAMPLED_NEURONS, screen},
-    responses::{Responses, WordRows},
-    verdict::Evidence,
+    neuron_match::{ABOVE_CHANCE, PairCount, SAMPLED_NEURONS, SuspectLayer},
+    responses::Responses,
 };
 use crate::{
-    checkpoint::{Checkpoint, Vocabulary},
-    domain::{Depth, Progress, Result},
+    checkpoint::Spec,
+    domain::{Progress, Result},
 };
 
-/// How many words a match uses.
-const WORDS: usize = 256;
+/// This many whole neurons in one layer pair may be a part of a layer that was dealt out over several.
+pub const A_PART: usize = 4;
 
-/// Below this many, correlations are too coarse to mean anything.
-const FEWEST_WORDS: usize = 32;
-
-/// A quick job shares this many neurons among all reference layers, with at most 8 and at least 1 to a layer.
-const SCREEN_NEURONS: usize = 1024;
-
-/// A search of fewer multiplications than this is not worth screening.
-const CHEAP_SEARCH: usize = 4_000_000_000;
-
-/// References searched in one reading of the suspect at `full`, which holds all their samples.
-const FULL_COHORT: usize = 32;
-
-/// How the layer pairs were searched.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Search {
-    /// Each layer pair was first tried with this many of its 64 neurons, and counted in full if any
-    /// agreed. Null if every pair was counted in full.
-    pub screened_with: Option<usize>,
+/// A reference, as the responses of a layer's first few sampled neurons.
+pub struct Side<'a> {
+    pub layers: usize,
+    pub responses: Box<dyn Fn(usize, usize) -> Result<Responses> + Send + Sync + 'a>,
 }
 
-/// References that share enough words with the suspect and each other to use one set of its responses.
-struct Cohort<'a> {
-    members: Vec<usize>,
-    words: Vec<&'a String>,
-}
+/// A row a suspect layer and a column a reference layer. `None` where the screen found nothing to follow up.
+pub type Grid = Vec<Vec<Option<PairCount>>>;
 
-fn cohorts<'a>(vocabulary: &Vocabulary, references: &[&'a Fingerprint], limit: usize) -> Vec<Cohort<'a>> {
-    let mut cohorts: Vec<Cohort<'a>> = Vec::new();
-    'next: for (index, reference) in references.iter().enumerate() {
-        let own = reference.words().iter().filter(|word| vocabulary.id(word).is_some()).collect_vec();
-        for cohort in cohorts.iter_mut().filter(|cohort| cohort.members.len() < limit) {
-            let shared = cohort.words.iter().copied().filter(|word| reference.column(word).is_some()).collect_vec();
-            if shared.len() >= WORDS.min(own.len().max(cohort.words.len())) {
-                cohort.words = shared;
-                cohort.members.push(index);
-                continue 'next;
-            }
-        }
-        cohorts.push(Cohort { members: vec![index], words: own });
-    }
-    cohorts.iter_mut().for_each(|cohort| cohort.words.truncate(WORDS));
-    cohorts
-}
-
-/// The evidence on each reference, in order.
-pub fn compare(
-    suspect: &Checkpoint,
-    references: &[&Fingerprint],
-    depth: Depth,
-    progress: &Progress,
-) -> Result<(Vec<Evidence>, Search)> {
-    let layers: usize = references.iter().map(|reference| reference.outline().layers).sum();
-    let products = 2 * layers * SAMPLED_NEURONS * WORDS * suspect.spec.layers * suspect.neurons();
-    let screened = depth == Depth::Quick && products > CHEAP_SEARCH;
-    let search = Search { screened_with: screened.then(|| (SCREEN_NEURONS / layers).clamp(1, 8)) };
-    let cohorts = cohorts(suspect.vocabulary()?, references, if screened { usize::MAX } else { FULL_COHORT });
-    let mut found = Vec::new();
-    for (index, cohort) in cohorts.iter().enumerate() {
-        let members = cohort.members.iter().map(|&member| references[member]).collect_vec();
-        let evidence = search_cohort(suspect, &members, &cohort.words, search, &progress.part(index, cohorts.len()))?;
-        found.extend(cohort.members.iter().zip(evidence));
-    }
-    Ok((found.into_iter().sorted_by_key(|(member, _)| **member).map(|(_, evidence)| evidence).collect(), search))
+pub struct Searched {
+    /// One for each reference.
+    pub grids: Vec<Grid>,
+    /// For each suspect layer, its distinct usable neurons, counted up to 64.
+    pub usable: Vec<usize>,
 }
 
 /// One layer of one reference.
-struct Source<'a> {
-    reference: &'a Fingerprint,
-    columns: &'a [usize],
-    layer: usize,
-}
+struct Source<'a>(&'a Side<'a>, usize);
 
 impl Source<'_> {
     fn responses(&self, count: usize) -> Result<Responses> {
-        self.reference.responses(self.layer, count, self.columns)
+        (self.0.responses)(self.1, count)
     }
 }
 
@@ -109,13 +52,11 @@ enum Prepared {
 }
 
 impl Prepared {
-    fn new(sources: &[Source<'_>], words: usize, search: Search) -> Result<Self> {
-        let count = search.screened_with.unwrap_or(SAMPLED_NEURONS);
+    fn new(sources: &[Source<'_>], screened_with: Option<usize>) -> Result<Self> {
+        let count = screened_with.unwrap_or(SAMPLED_NEURONS);
         let samples = sources.par_iter().map(|source| source.responses(count)).collect::<Result<Vec<_>>>()?;
-        if search.screened_with.is_none() {
-            return Ok(Self::Whole(samples));
-        }
-        let (mut stacked, mut owners) = (Responses::empty(words), Vec::new());
+        let (Some(first), Some(_)) = (samples.first(), screened_with) else { return Ok(Self::Whole(samples)) };
+        let (mut stacked, mut owners) = (Responses::empty(first.input.width()), Vec::new());
         for (source, sample) in samples.iter().enumerate() {
             (0..sample.count()).for_each(|row| stacked.push(sample, row));
             owners.resize(stacked.count(), source);
@@ -124,16 +65,21 @@ impl Prepared {
     }
 
     /// One suspect layer against every source.
-    fn count(&self, sources: &[Source<'_>], layer: &Responses, progress: &Progress) -> Result<Vec<Option<PairCount>>> {
+    fn count(
+        &self,
+        sources: &[Source<'_>],
+        layer: &SuspectLayer,
+        progress: &Progress,
+    ) -> Result<Vec<Option<PairCount>>> {
         match self {
             Self::Whole(samples) => {
-                samples.iter().map(|sample| progress.check().map(|()| Some(PairCount::of(sample, layer)))).collect()
+                samples.iter().map(|sample| progress.check().map(|()| Some(layer.count(sample)))).collect()
             }
             Self::Screen(stacked, owners) => {
                 let mut counts = vec![None; sources.len()];
-                for source in screen(stacked, layer).into_iter().map(|row| owners[row]).dedup() {
+                for source in layer.screen(stacked).into_iter().map(|row| owners[row]).dedup() {
                     progress.check()?;
-                    counts[source] = Some(PairCount::of(&sources[source].responses(SAMPLED_NEURONS)?, layer));
+                    counts[source] = Some(layer.count(&sources[source].responses(SAMPLED_NEURONS)?));
                 }
                 Ok(counts)
             }
@@ -141,76 +87,59 @@ impl Prepared {
     }
 }
 
-/// One suspect layer's counts against every source, and its distinct usable neurons.
-type LayerCounts = (Vec<Option<PairCount>>, usize);
-
-fn search_cohort(
-    suspect: &Checkpoint,
-    references: &[&Fingerprint],
-    words: &[&String],
-    search: Search,
+/// `responses` gives those of all of a suspect layer's neurons. With `screened_with`, a layer pair is
+/// first tried with that many neurons.
+pub fn search(
+    suspect: &Spec,
+    responses: impl Fn(usize) -> Result<Responses> + Sync,
+    references: &[Side<'_>],
+    screened_with: Option<usize>,
     progress: &Progress,
-) -> Result<Vec<Evidence>> {
-    let columns = references
-        .iter()
-        .map(|reference| words.iter().filter_map(|word| reference.column(word)).collect_vec())
-        .collect_vec();
+) -> Result<Searched> {
     let (mut sources, mut ranges) = (Vec::new(), Vec::new());
-    for (reference, columns) in references.iter().zip(&columns) {
-        ranges.push(sources.len()..sources.len() + reference.outline().layers);
-        sources.extend((0..reference.outline().layers).map(|layer| Source { reference, columns, layer }));
+    for reference in references {
+        ranges.push(sources.len()..sources.len() + reference.layers);
+        sources.extend((0..reference.layers).map(|layer| Source(reference, layer)));
     }
-    let mut layers = vec![(vec![None; sources.len()], 0); suspect.spec.layers];
-    if words.len() >= FEWEST_WORDS {
-        let vocabulary = suspect.vocabulary()?;
-        let rows = WordRows::read(suspect, &words.iter().filter_map(|word| vocabulary.id(word)).collect_vec())?;
-        let (prepared, done) = (Prepared::new(&sources, words.len(), search)?, AtomicUsize::new(0));
-        layers.par_iter_mut().enumerate().with_max_len(1).try_for_each(|(layer, found)| {
-            let (responses, mut distinct) = (rows.mlp(suspect, layer)?.all()?, Responses::empty(words.len()));
-            distinct.add_distinct(&responses, SAMPLED_NEURONS);
-            *found = (prepared.count(&sources, &responses, progress)?, distinct.count());
-            progress.step(done.fetch_add(1, Relaxed) + 1, suspect.spec.layers)
-        })?;
-        complete_layer_maps(&mut layers, &sources, &ranges, |layer| rows.mlp(suspect, layer)?.all(), progress)?;
-    }
-    let neurons_a_layer = suspect.neurons();
-    let evidence = references.iter().zip(ranges).map(|(reference, own)| {
-        let pairs = layers.iter().map(|(counts, _)| counts[own.clone()].to_vec()).collect_vec();
-        let neurons = (0..own.len()).map(|layer| reference.neurons(layer)).try_collect()?;
-        Ok(Evidence {
-            neuron_match: NeuronMatch::new(&pairs, words.iter().map(|&word| word.clone()).collect(), neurons),
-            suspect_neurons: layers.iter().map(|(_, distinct)| *distinct).collect(),
-            reach: (reference.outline().neurons as f64 / neurons_a_layer as f64).min(1.0),
-        })
+    let read = |layer| responses(layer).map(|responses| SuspectLayer::new(responses, suspect.width));
+    let (prepared, done) = (Prepared::new(&sources, screened_with)?, AtomicUsize::new(0));
+    let layers = (0..suspect.layers).into_par_iter().with_max_len(1).map(|layer| {
+        let layer = read(layer)?;
+        let mut distinct = Responses::empty(layer.responses.input.width());
+        distinct.add_distinct(&layer.responses, SAMPLED_NEURONS);
+        let counts = prepared.count(&sources, &layer, progress)?;
+        progress.step(done.fetch_add(1, Relaxed) + 1, suspect.layers).map(|()| (counts, distinct.count()))
     });
-    evidence.collect()
+    let (mut layers, usable): (Vec<_>, _) = layers.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    complete_layer_maps(&mut layers, &sources, &ranges, read, progress)?;
+    let grids = ranges.into_iter().map(|own| layers.iter().map(|counts| counts[own.clone()].to_vec()).collect());
+    Ok(Searched { grids: grids.collect(), usable })
 }
 
 /// The screen can miss a layer that has lost neurons. So once a reference matches anywhere, each
 /// suspect layer that it has not matched is counted against it in full.
 fn complete_layer_maps(
-    layers: &mut [LayerCounts],
+    layers: &mut Grid,
     sources: &[Source<'_>],
     references: &[Range<usize>],
-    responses: impl Fn(usize) -> Result<Responses> + Sync,
+    read: impl Fn(usize) -> Result<SuspectLayer> + Sync,
     progress: &Progress,
 ) -> Result<()> {
     let matches = |counts: &[Option<PairCount>], own: &Range<usize>| {
-        counts[own.clone()].iter().flatten().any(|pair| pair.count >= ABOVE_CHANCE)
-    };
-    let matching = references.iter().filter(|own| layers.iter().any(|(counts, _)| matches(counts, own))).collect_vec();
-    layers.par_iter_mut().enumerate().try_for_each(|(layer, (counts, _))| {
-        let missing = matching
+        counts[own.clone()]
             .iter()
-            .filter(|own| !matches(counts, own))
-            .flat_map(|&own| own.clone())
-            .filter(|&source| counts[source].is_none())
-            .collect_vec();
+            .flatten()
+            .any(|pair| pair.agreeing.count >= ABOVE_CHANCE || pair.whole.count >= A_PART)
+    };
+    let matching = references.iter().filter(|own| layers.iter().any(|counts| matches(counts, own))).collect_vec();
+    layers.par_iter_mut().enumerate().try_for_each(|(layer, counts)| {
+        let unmatched = matching.iter().filter(|own| !matches(counts, own)).flat_map(|&own| own.clone());
+        let missing = unmatched.filter(|&source| counts[source].is_none()).collect_vec();
         if !missing.is_empty() {
-            let responses = responses(layer)?;
+            let layer = read(layer)?;
             for source in missing {
                 progress.check()?;
-                counts[source] = Some(PairCount::of(&sources[source].responses(SAMPLED_NEURONS)?, &responses));
+                counts[source] = Some(layer.count(&sources[source].responses(SAMPLED_NEURONS)?));
             }
         }
         Ok(())

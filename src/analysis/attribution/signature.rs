@@ -16,7 +16,7 @@ use crate::{
         invariant::{GroupZones, ZoneSettings, pca_basis},
         statistics::{mean, ratio},
     },
-    checkpoint::{Checkpoint, Role},
+    checkpoint::{Checkpoint, Outline, Role},
     datasets::{Group, ProbeSet},
     domain::{Progress, Result, Rows, ensure},
     engine::{Site, States},
@@ -65,8 +65,28 @@ impl ReferenceZones {
         file.finish(&Description { version: SIGNATURE_VERSION, zones })
     }
 
-    pub fn read(bytes: Bytes) -> Result<Self> {
-        Bundle::read(bytes).map(Self)
+    /// The file may have been imported, so it is checked against the reference and the set.
+    pub fn read(bytes: Bytes, reference: &Outline, set: &ProbeSet) -> Result<Self> {
+        let file = Bundle::<Description>::read(bytes)?;
+        let fits = |(index, (zone, group)): (usize, (&Vec<usize>, &Group))| {
+            zone.len() <= reference.layers
+                && zone.iter().cartesian_product(KINDS).all(|(layer, kind)| {
+                    let [basis, prompts] =
+                        ["basis", "prompts"].map(|part| file.shape(&format!("{index}/{layer}/{kind}/{part}")));
+                    let Some(&[rank, width]) = basis else { return false };
+                    *layer < reference.layers
+                        && width == reference.width
+                        && (1..=width.min(256)).contains(&rank)
+                        && prompts == Some(&[group.validation.prompts().count(), rank])
+                })
+        };
+        let zones = &file.description.zones;
+        ensure!(
+            zones.len() == set.groups.len() && zones.iter().zip(&set.groups).enumerate().all(fits),
+            BadUpload,
+            "the zones do not fit the fingerprint"
+        );
+        Ok(Self(file))
     }
 
     /// Compares the suspect's states, turned by `alignment`, with the reference's.
@@ -115,7 +135,7 @@ pub struct Alignment {
 
 impl Alignment {
     pub fn fit(suspect: &Checkpoint, reference: &Fingerprint, layer_map: &[Option<usize>]) -> Result<Self> {
-        let (vocabulary, (words, rows)) = (suspect.vocabulary()?, reference.alignment()?);
+        let (vocabulary, words) = (suspect.vocabulary()?, reference.common_words());
         let (theirs, ours): (Vec<_>, Vec<_>) =
             words.iter().enumerate().filter_map(|(row, word)| Some((row, vocabulary.id(word)?))).unzip();
         ensure!(
@@ -125,7 +145,8 @@ impl Alignment {
             ours.len()
         );
         let ours = centred(suspect.get(Role::Embedding, None)?.weight.select(&ours)?.to_f64().as_ref());
-        let rotation = polar((ours.transpose() * centred(rows.select(theirs).to_f64().as_ref())).as_ref())?;
+        let rotation =
+            polar((ours.transpose() * centred(reference.embedding_rows(&theirs)?.to_f64().as_ref())).as_ref())?;
         Ok(Self { rotation, layers: pair_layers(layer_map, reference.outline().layers) })
     }
 }

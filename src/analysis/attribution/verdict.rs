@@ -1,20 +1,25 @@
-//! From counts to a verdict.
+//! An attribution's result, put together from the evidence on each reference.
 
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    NeuronMatch, Search,
-    neuron_match::{ABOVE_CHANCE, SAMPLED_NEURONS},
+    Claim, Inquiry, NeuronMatch, Relation, Search,
+    calibration::Calibration,
+    context::{Context, Lexicon},
+    evidence::{LookCounts, SkippedLook},
+    limits,
+    lineage::{Member, Tracer},
     signature::Signature,
 };
-use crate::domain::{Digest, Error, ModelName};
-
-/// A layer pair with this count shares weights.
-const DERIVED: usize = 24;
-
-/// With fewer shared words, finding nothing proves nothing.
-const WORDS_TO_CLEAR: usize = 128;
+use crate::{
+    checkpoint::Card,
+    domain::{Depth, Digest, Error, Manifest, ModelName, Progress, Result},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -25,147 +30,209 @@ pub enum Verdict {
     Derived,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Relation {
-    /// The same files.
-    Identical,
-    Unrelated,
-}
-
-/// What the search found on one reference.
-pub struct Evidence {
-    pub neuron_match: NeuronMatch,
-    /// For each suspect layer, its distinct usable neurons, counted up to 64.
-    pub suspect_neurons: Vec<usize>,
-    /// The most of the suspect's neurons that so wide a reference could have supplied, as a share.
-    pub reach: f64,
-}
-
-/// Whether most layers that have any neurons have enough. Empty layers hold nothing to inherit.
-fn enough_neurons(by_layer: impl Iterator<Item = usize> + Clone) -> bool {
-    let (full, live) = (
-        by_layer.clone().filter(|&count| count >= SAMPLED_NEURONS).count(),
-        by_layer.filter(|&count| count > 1).count(),
-    );
-    full > 0 && 2 * full >= live
-}
-
-impl Evidence {
-    /// The verdict, and why it is inconclusive if it is.
-    fn weigh(&self) -> (Verdict, Option<String>) {
-        let NeuronMatch { best_pair, words, neurons, .. } = &self.neuron_match;
-        let doubt = if *best_pair >= DERIVED {
-            return (Verdict::Derived, None);
-        } else if *best_pair >= ABOVE_CHANCE {
-            format!(
-                "{best_pair} of {SAMPLED_NEURONS} neurons agree in the best layer pair: more than unrelated models share, but short of {DERIVED}"
-            )
-        } else if words.len() < WORDS_TO_CLEAR {
-            format!(
-                "the tokenizers share only {} of the drawn words, and ruling out descent takes {WORDS_TO_CLEAR}",
-                words.len()
-            )
-        } else if !enough_neurons(neurons.iter().map(Vec::len)) {
-            format!("too few of the reference's layers have {SAMPLED_NEURONS} usable neurons")
-        } else if !enough_neurons(self.suspect_neurons.iter().copied()) {
-            format!("too few of the suspect's layers have {SAMPLED_NEURONS} usable neurons")
-        } else {
-            return (Verdict::NoMatch, None);
-        };
-        (Verdict::Inconclusive, Some(doubt))
-    }
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Suspect {
+    pub model: ModelName,
+    pub digest: Digest,
+    pub files: Manifest,
+    pub card: Card,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Candidate {
     /// The reference, as the caller named it.
     pub model: ModelName,
+    /// What a registered reference was registered from.
+    pub source: Option<ModelName>,
     pub digest: Option<Digest>,
+    /// For an imported fingerprint, the digest of the model that it says it was made from.
+    pub imported_from: Option<Digest>,
+    /// What the reference declares of itself.
+    pub card: Card,
     pub verdict: Verdict,
     /// Why the verdict is inconclusive.
     pub reason: Option<String>,
     /// Why the reference could not be read.
     pub error: Option<Error>,
+    /// How often an unrelated suspect would reach this reference's best count somewhere in this search.
+    pub false_match_rate: Option<f64>,
+    /// For a `derived` reference: 0 for the same weights, and 1 where nothing of the suspect is explained.
+    pub distance: Option<f64>,
     /// Null if the reference could not be read.
     pub neuron_match: Option<NeuronMatch>,
+    pub looks: Vec<LookCounts>,
+    pub skipped_looks: Vec<SkippedLook>,
+    #[serde(flatten)]
+    pub context: Option<Context>,
     /// Null at `quick`, and where `signature_error` says why.
     pub signature: Option<Signature>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature_error: Option<Error>,
-    #[serde(skip)]
-    reach: f64,
 }
 
 impl Candidate {
-    pub fn compared(model: ModelName, digest: Digest, evidence: Evidence) -> Self {
-        let (verdict, reason) = evidence.weigh();
-        let neuron_match = Some(evidence.neuron_match);
+    /// A reference that is yet to be compared.
+    pub fn named(model: ModelName) -> Self {
         Self {
             model,
-            digest: Some(digest),
-            verdict,
-            reason,
+            source: None,
+            digest: None,
+            imported_from: None,
+            card: Card::default(),
+            verdict: Verdict::Inconclusive,
+            reason: None,
             error: None,
-            neuron_match,
+            false_match_rate: None,
+            distance: None,
+            neuron_match: None,
+            looks: Vec::new(),
+            skipped_looks: Vec::new(),
+            context: None,
             signature: None,
             signature_error: None,
-            reach: evidence.reach,
         }
     }
 
     pub fn unread(model: ModelName, error: Error) -> Self {
-        let (verdict, reason) = (Verdict::Inconclusive, Some(error.detail.clone()));
-        Self {
-            model,
-            digest: None,
-            verdict,
-            reason,
-            error: Some(error),
-            neuron_match: None,
-            signature: None,
-            signature_error: None,
-            reach: 0.0,
-        }
+        Self { reason: Some(error.detail.clone()), error: Some(error), ..Self::named(model) }
     }
 
-    /// How much of the suspect the reference explains, and how exactly.
-    fn nearness(&self) -> f64 {
-        self.neuron_match.as_ref().map_or(0.0, |found| {
-            let mapped = found.layer_map.iter().flatten().count() as f64 / found.layer_map.len() as f64;
-            found.likeness.map_or(found.score * 1e-3, |likeness| mapped * self.reach * likeness)
-        })
+    pub fn best_count(&self) -> usize {
+        self.looks.iter().map(|look| look.best).max().unwrap_or(0)
     }
+
+    fn shares_embeddings(&self) -> bool {
+        self.context.as_ref().is_some_and(Context::shares_embeddings)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Parent {
+    pub model: ModelName,
+    /// Of what could be traced. Task arithmetic gives its base a negative one.
+    pub share: f64,
+    /// As the parent declares it. It is no legal conclusion.
+    pub license: Option<String>,
+}
+
+/// Where a part of one suspect layer came from.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LayerOrigin {
+    pub model: ModelName,
+    pub layer: usize,
+    pub share: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Attribution {
     pub verdict: Verdict,
-    /// The nearest of the references that the suspect is derived from.
+    /// The nearest of the references that the suspect is derived from; of a merge, the one with the largest share.
     pub parent: Option<ModelName>,
-    /// Null where it is not known.
+    /// Null if the verdict is inconclusive.
     pub relation: Option<Relation>,
+    /// That of the first candidate.
+    pub false_match_rate: Option<f64>,
+    /// The parent, or all those of a merge.
+    pub parents: Vec<Parent>,
+    /// For each suspect layer, where it came from. Empty for a layer that no reference explains.
+    pub layers: Vec<Vec<LayerOrigin>>,
+    pub claims: Vec<Claim>,
+    /// What this result does not show.
+    pub limits: Vec<String>,
+    pub suspect: Suspect,
     /// Nearest first.
     pub candidates: Vec<Candidate>,
     pub search: Search,
+    pub calibration: Calibration,
 }
 
-impl Attribution {
-    pub fn new(suspect: Digest, mut candidates: Vec<Candidate>, search: Search) -> Self {
-        let standing = |candidate: &Candidate| (candidate.verdict, candidate.digest == Some(suspect));
-        candidates.sort_by(|a, b| standing(b).cmp(&standing(a)).then(b.nearness().total_cmp(&a.nearness())));
-        let (verdict, identical) = candidates.first().map_or((Verdict::Inconclusive, false), standing);
-        let relation = if identical {
-            Some(Relation::Identical)
-        } else {
-            (verdict == Verdict::NoMatch).then_some(Relation::Unrelated)
-        };
-        Self {
-            verdict,
-            parent: (verdict == Verdict::Derived).then(|| candidates[0].model.clone()),
-            relation,
-            candidates,
-            search,
+impl Inquiry<'_> {
+    /// Weighs the evidence. `candidates` name the references that were compared, in their order.
+    pub fn judge(&self, candidates: &mut [Candidate]) -> Result<Calibration> {
+        let (calibration, lexicon) = (Calibration::of(self.evidence.iter()), Lexicon::new(self.suspect)?);
+        candidates.par_iter_mut().zip(&self.evidence).zip(self.references).try_for_each(
+            |((candidate, evidence), reference)| {
+                (candidate.verdict, candidate.reason) = evidence.weigh(&calibration);
+                candidate.false_match_rate = Some(calibration.rate(evidence.best_count()));
+                candidate.neuron_match = Some(evidence.neuron_match());
+                (candidate.looks, candidate.skipped_looks) = (evidence.looks(), evidence.skipped.clone());
+                candidate.context = Some(lexicon.compare(reference)?);
+                candidate.imported_from = Some(reference.model()).filter(|model| candidate.digest != Some(*model));
+                Ok::<_, Error>(())
+            },
+        )?;
+        Ok(calibration)
+    }
+
+    /// `candidates` are those that were judged, and then any that could not be read.
+    pub fn conclude(
+        &self,
+        suspect: Suspect,
+        mut candidates: Vec<Candidate>,
+        calibration: Calibration,
+        depth: Depth,
+        progress: &Progress,
+    ) -> Result<Attribution> {
+        let members =
+            self.references.iter().zip(&candidates).enumerate().map(|(index, (fingerprint, candidate))| Member {
+                index,
+                fingerprint,
+                found: candidate.neuron_match.as_ref().filter(|_| candidate.verdict == Verdict::Derived),
+            });
+        let lineage = Tracer::trace(self.suspect, suspect.digest, &members.collect_vec(), progress)?;
+        let old_parent =
+            lineage.iter().flat_map(|lineage| &lineage.parents).any(|&(index, _)| !self.references[index].has_rows());
+        let (mut parents, mut layers, mut shares) = (Vec::new(), Vec::new(), HashMap::new());
+        if let Some(lineage) = &lineage {
+            lineage.ranking.iter().for_each(|&(index, distance)| candidates[index].distance = Some(distance));
+            for &(index, share) in &lineage.parents {
+                let candidate = &mut candidates[index];
+                if candidate.verdict == Verdict::NoMatch {
+                    candidate.verdict = Verdict::Inconclusive;
+                    candidate.reason = Some(format!(
+                        "its weights fit as {:.0}% of the suspect's, though too few of its neurons are found",
+                        100.0 * share
+                    ));
+                }
+                shares.insert(candidate.model.clone(), share);
+                parents.push(Parent { model: candidate.model.clone(), share, license: candidate.card.license.clone() });
+            }
+            let origin = |&(index, layer, share): &(usize, usize, f64)| LayerOrigin {
+                model: candidates[index].model.clone(),
+                layer,
+                share,
+            };
+            layers = lineage.layers.iter().map(|origins| origins.iter().map(origin).collect()).collect();
         }
+        let standing = |candidate: &Candidate| {
+            let share = shares.get(&candidate.model).copied().unwrap_or(0.0).max(0.0);
+            let nearness = candidate.distance.map_or(candidate.best_count() as f64, |distance| -distance);
+            (candidate.verdict, share, candidate.distance.is_none() && candidate.shares_embeddings(), nearness)
+        };
+        candidates.sort_by(|a, b| standing(b).partial_cmp(&standing(a)).unwrap_or(std::cmp::Ordering::Equal));
+
+        let first = candidates.first();
+        let verdict = first.map_or(Verdict::Inconclusive, |candidate| candidate.verdict);
+        let unrelated = if first.is_some_and(Candidate::shares_embeddings) {
+            Relation::SharedEmbeddings
+        } else {
+            Relation::Unrelated
+        };
+        let mut result = Attribution {
+            verdict,
+            parent: first.filter(|_| verdict == Verdict::Derived).map(|candidate| candidate.model.clone()),
+            relation: lineage.map(|lineage| lineage.relation).or((verdict == Verdict::NoMatch).then_some(unrelated)),
+            false_match_rate: first.and_then(|candidate| candidate.false_match_rate),
+            parents,
+            layers,
+            claims: Vec::new(),
+            limits: Vec::new(),
+            suspect,
+            candidates,
+            search: self.search,
+            calibration,
+        };
+        result.limits = limits::of(&result, &self.suspect.spec, depth, old_parent);
+        Ok(result)
     }
 }

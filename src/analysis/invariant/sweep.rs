@@ -17,8 +17,8 @@ use crate::{
         statistics::{mean, mean_interval},
     },
     datasets::{Group, ProbeSet},
-    domain::{Progress, Result, Rows, ensure},
-    engine::{Batch, Model, Pass, RowId, Site, States, simd},
+    domain::{Progress, Result, Rows, ensure, simd},
+    engine::{Batch, Model, Pass, RowId, Site, States},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

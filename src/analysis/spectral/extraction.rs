@@ -11,8 +11,10 @@ pub use super::{
 use crate::{
     analysis::algebra::generator,
     checkpoint::Checkpoint,
-    domain::{Result, Rows},
-    engine::simd::{self, vectorized},
+    domain::{
+        Result, Rows,
+        simd::{self, vectorized},
+    },
 };
 
 const VOCABULARY_PAIRS: usize = 1000;

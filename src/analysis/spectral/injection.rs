@@ -20,8 +20,8 @@ use crate::{
         divergence::Baseline,
         statistics::quantile,
     },
-    domain::{Progress, Result, Rows, ensure, fail},
-    engine::{Batch, Model, Pass, RowId, Site, Spanned, simd},
+    domain::{Progress, Result, Rows, ensure, fail, simd},
+    engine::{Batch, Model, Pass, RowId, Site, Spanned},
 };
 
 /// The paper's depths, in hundredths of the model's.

@@ -9,10 +9,7 @@ use faer::{
     },
 };
 
-use crate::{
-    domain::{Code, Result, Rows},
-    engine::simd,
-};
+use crate::domain::{Code, Result, Rows, simd};
 
 const MAX_STEPS: usize = 100;
 

@@ -7,8 +7,10 @@ use itertools::Itertools;
 
 use crate::{
     analysis::algebra::Eigen,
-    domain::{Progress, Result, Rows},
-    engine::simd::{self, vectorized},
+    domain::{
+        Progress, Result, Rows,
+        simd::{self, vectorized},
+    },
 };
 
 const MAX_STEPS: usize = 2000;

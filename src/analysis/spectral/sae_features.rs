@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     datasets::{Gate, Sae, SaeFormat, Scaling},
-    domain::{Progress, Result, Rows},
-    engine::simd,
+    domain::{Progress, Result, Rows, simd},
 };
 
 /// Words whose dense activations are held at once.

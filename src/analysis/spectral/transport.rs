@@ -15,8 +15,8 @@ use crate::{
         statistics::{PairedTest, mean, prediction_p, ratio},
     },
     datasets::PairedWords,
-    domain::{Code, Progress, Result, Rows, ensure},
-    engine::{Model, Site, simd},
+    domain::{Code, Progress, Result, Rows, ensure, simd},
+    engine::{Model, Site},
 };
 
 const RIDGE: f64 = 0.1;

@@ -21,6 +21,8 @@ pub type Layer = BTreeMap<&'static str, Mat<f64>>;
 #[derive(Clone)]
 pub struct Llama {
     pub embedding: Mat<f64>,
+    /// Tied to the embedding if there is none.
+    pub head: Option<Mat<f64>>,
     pub layers: Vec<Layer>,
 }
 
@@ -49,17 +51,72 @@ impl Llama {
                 .map(|name| (name, gain(seed, &format!("{index} {name}"))));
             matrices.chain(gains).collect()
         };
-        Self { embedding: random(VOCABULARY, WIDTH, seed, "embedding"), layers: (0..layers).map(layer).collect() }
+        Self {
+            embedding: random(VOCABULARY, WIDTH, seed, "embedding"),
+            head: None,
+            layers: (0..layers).map(layer).collect(),
+        }
     }
 
     /// Adds noise of `ratio` times the weights' spread to the blocks.
-    pub fn noisy(mut self, ratio: f64) -> Self {
+    pub fn noisy(self, ratio: f64) -> Self {
+        self.changed(999, ratio, |_| true)
+    }
+
+    /// The same for the weights whose names `chosen` accepts.
+    pub fn changed(mut self, seed: u64, ratio: f64, chosen: fn(&str) -> bool) -> Self {
         for (index, layer) in self.layers.iter_mut().enumerate() {
-            for (name, matrix) in layer {
-                *matrix += random(matrix.nrows(), matrix.ncols(), 999, &format!("{index} {name}")) * faer::Scale(ratio);
+            for (name, matrix) in layer.iter_mut().filter(|(name, _)| chosen(name)) {
+                *matrix +=
+                    random(matrix.nrows(), matrix.ncols(), seed, &format!("noise {index} {name}")) * faer::Scale(ratio);
             }
         }
         self
+    }
+
+    /// Rounds the blocks' matrices to multiples of `step`.
+    pub fn rounded(mut self, step: f64) -> Self {
+        for matrix in self.layers.iter_mut().flat_map(Layer::values_mut).filter(|matrix| matrix.ncols() > 1) {
+            *matrix = Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| (matrix[(i, j)] / step).round() * step);
+        }
+        self
+    }
+
+    /// Gives `other` this share of every weight.
+    pub fn merged(mut self, other: &Self, share: f64) -> Self {
+        let blocks =
+            self.layers.iter_mut().flat_map(Layer::values_mut).zip(other.layers.iter().flat_map(Layer::values));
+        for (ours, theirs) in blocks.chain([(&mut self.embedding, &other.embedding)]) {
+            *ours = &*ours * faer::Scale(1.0 - share) + theirs * faer::Scale(share);
+        }
+        self
+    }
+
+    /// Makes each neuron several, whose outputs are mostly noise that adds up to nothing.
+    pub fn split(self, pieces: usize) -> Self {
+        let count = self.layers[0]["mlp.up_proj"].nrows();
+        let mut split = self.with_neurons(&(0..count * pieces).map(|piece| (piece % count, 1.0)).collect::<Vec<_>>());
+        for (index, layer) in split.layers.iter_mut().enumerate() {
+            let (noise, down) = (random(WIDTH, count * pieces, 996, &index.to_string()), &layer["mlp.down_proj"]);
+            let masked =
+                |i, j| down[(i, j)] / pieces as f64 + noise[(i, j)] - noise[(i, (j + count) % (count * pieces))];
+            layer.insert("mlp.down_proj", Mat::from_fn(WIDTH, count * pieces, masked));
+        }
+        split
+    }
+
+    /// Deals each layer's neurons out over several layers, among neurons of a stranger.
+    pub fn scattered(self, parts: usize) -> Self {
+        let mut host = Self::sized(995, self.layers.len() * parts, self.layers[0]["mlp.up_proj"].nrows());
+        for (index, layer) in host.layers.iter_mut().enumerate() {
+            let own = &self.layers[index / parts];
+            layer.insert("post_attention_layernorm", own["post_attention_layernorm"].clone());
+            for neuron in (index % parts..own["mlp.up_proj"].nrows()).step_by(parts) {
+                layer.get_mut("mlp.gate_proj").unwrap().row_mut(neuron).copy_from(own["mlp.gate_proj"].row(neuron));
+                layer.get_mut("mlp.down_proj").unwrap().col_mut(neuron).copy_from(own["mlp.down_proj"].col(neuron));
+            }
+        }
+        Self { layers: host.layers, ..self }
     }
 
     pub fn with_layers(self, order: &[usize]) -> Self {
@@ -84,6 +141,7 @@ impl Llama {
     pub fn laundered(mut self) -> Self {
         let rotation = orthonormal(random(WIDTH, WIDTH, 998, "rotation").as_ref());
         self.embedding = &self.embedding * &rotation;
+        self.head = self.head.map(|head| head * &rotation);
         for layer in &mut self.layers {
             for (norm, readers) in [
                 ("input_layernorm", &ATTENTION_READERS[..]),
@@ -135,8 +193,10 @@ impl Llama {
         let blocks = self.layers.iter().enumerate().flat_map(|(index, layer)| {
             layer.iter().map(move |(name, matrix)| (format!("layers.{index}.{name}"), matrix))
         });
-        let tensors =
-            blocks.chain([("embed_tokens".into(), &self.embedding), ("norm".into(), &ones)]).map(|(name, matrix)| {
+        let tensors = blocks
+            .chain([("embed_tokens".into(), &self.embedding), ("norm".into(), &ones)])
+            .chain(self.head.iter().map(|head| ("lm_head".into(), head)))
+            .map(|(name, matrix)| {
                 let bytes: Vec<u8> =
                     matrix.row_iter().flat_map(|row| row.iter().flat_map(|&x| (x as f32).to_le_bytes())).collect();
                 let shape =

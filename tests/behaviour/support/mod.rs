@@ -59,3 +59,10 @@ pub fn tar(folder: &std::path::Path, top: &str) -> Vec<u8> {
     archive.append_dir_all(top, folder).unwrap();
     archive.into_inner().unwrap()
 }
+
+/// The result of an attribution of a new model, with the rest of its request.
+pub async fn attribute(service: &Service, suspect: &Llama, request: Value) -> Value {
+    let mut request = request;
+    request["suspect"] = service.add(&uuid::Uuid::new_v4().to_string(), suspect).into();
+    service.run("/attributions", request).await.result()
+}

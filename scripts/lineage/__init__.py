@@ -1,0 +1,1 @@
+"""The attribution benchmark: its models, its runs and its tables."""
