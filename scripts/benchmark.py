@@ -12,9 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +22,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from baselines import spectral, zones
+from service import Service
 
 ROOT = Path(__file__).parent.parent
 GROUPS = json.loads((ROOT / "assets/probes.json").read_text())["groups"]
 PASSAGES = (ROOT / "assets/passages.txt").read_text().splitlines()
 
-Post = Callable[[str, Any], Any]
 # Forebear's seconds, the baseline's, and how far their answers differ.
 Row = tuple[float, float, str]
 
@@ -64,36 +62,11 @@ class Benchmark:
         self.tokenizer = AutoTokenizer.from_pretrained(args.model)
         zones.last_token_states(self.model, self.tokenizer, PASSAGES[:1])
 
-    @contextmanager
-    def service(self) -> Iterator[Post]:
-        with tempfile.TemporaryDirectory() as data:
-            command = [self.args.binary, "--data-dir", data]
-            key = subprocess.check_output([*command, "key"], text=True).strip()
-            serve = [*command, "serve", "--listen", "127.0.0.1:0", "--model-root", self.args.model]
-            with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
-                url = next(line["url"] for line in map(json.loads, server.stderr or []) if "url" in line)
-
-                def post(route: str, body: Any) -> Any:
-                    sent = body if isinstance(body, str) else json.dumps({"model": "file:.", **body})
-                    headers = {"Authorization": f"Bearer {key}", "Prefer": "wait=3600"}
-                    with urllib.request.urlopen(
-                        urllib.request.Request(f"{url}/v1{route}", sent.encode(), headers)
-                    ) as answer:
-                        job = json.load(answer)
-                    if job.get("error"):
-                        raise RuntimeError(job["error"]["detail"])
-                    return job.get("result")
-
-                try:
-                    yield post
-                finally:
-                    server.terminate()
-
     def job(self, route: str, request: dict[str, Any], **sets: str) -> tuple[float, Any]:
-        with self.service() as post:
+        with tempfile.TemporaryDirectory() as data, Service(self.args.binary, Path(data), self.args.model) as service:
             for kind, content in sets.items():
-                post(f"/{kind.replace('_', '-')}?name=own", content)
-            return timed(lambda: post(route, request))
+                service.post(f"/{kind.replace('_', '-')}?name=own", content.encode())
+            return timed(lambda: service.job(route, {"model": "file:.", **request}))
 
     def concept_job(self, concepts: spectral.Concepts, request: dict[str, Any]) -> tuple[float, Any]:
         content = json.dumps({"concepts": [{"name": name, "pairs": pairs} for name, pairs in concepts.items()]})

@@ -6,6 +6,7 @@
     reported, fading       run the reported half, and the models in which the evidence fades
     signatures             the signature's tables and the trial of teachers; needs --text
     cisco, modeldna        run a peer on the reported pairs, with the Python that has it
+    calibrate              again, to add the reported half to the null that is shipped
     tables                 print all that has been run
 
 `build` needs what make_checkpoints.py needs for its formats.
@@ -31,7 +32,7 @@ def run(step: str, args: argparse.Namespace) -> None:
     elif step in ("cisco", "modeldna"):
         runs.peer(models, step, args.python)
     elif step == "tables":
-        halves = [half for half in ("tuning", "reported") if runs.stored(models, f"{half}-full").exists()]
+        halves = tables.halves_run(models)
         tables.null_table(models, halves)
         tables.side_by_side(models, halves[-1])
         tables.lineage(models, halves[-1])

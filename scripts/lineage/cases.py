@@ -138,6 +138,7 @@ def small(half: str, seeds: range, donor: str) -> list[Case]:
 
 
 SMOL = "HuggingFaceTB/"
+NOISES = (0.5, 1, 1.5, 2, 3)
 TAUGHT_BY, HALVES = ["SmolLM2-135M", "SmolLM-135M", "text"], {1: "tuning", 2: "reported"}
 CASES = [
     real(SMOL + "SmolLM-135M", "tuning"),
@@ -168,13 +169,14 @@ CASES = [
     *other_children("reported", "pythia-160m"),
     made("reported", "SmolLM2-360M-Instruct", "4-bits", "quantized", step(do.quantize, 4)),
     made("reported", "SmolLM2-360M", "launder", "restructured", step(do.launder)),
-    *(made("-", "gpt2", f"noise-{r}", "fine_tuned", step(do.noise, r), kind="fading") for r in (0.5, 1, 1.5, 2, 3)),
+    *(made("-", "gpt2", f"noise-{r}", "fine_tuned", step(do.noise, r), kind="fading") for r in NOISES),
     *(made("-", "pythia-70m", f"rate-{r}", "fine_tuned", trained(60, r), kind="fading") for r in (1e-3, 4e-3, 0.016)),
     *(made("tuning", f"small-{name}", "launder", "restructured", step(do.launder)) for name in ("32-0", "64-1")),
     made("reported", "small-64-4", "launder", "restructured", step(do.launder)),
     # teachers.py trains these.
     *(Case(f"student-{t}-{seed}", half, "small", reference=True) for t in TAUGHT_BY for seed, half in HALVES.items()),
     Case("pythia-70m-deduped", "-", "fading", {"pythia-70m": 1.0}, hub_id="EleutherAI/pythia-70m-deduped"),
+    *(made("-", "SmolLM2-135M", f"noise-{r}", "fine_tuned", step(do.noise, r), kind="fading") for r in NOISES),
 ]
 BY_NAME = {case.name: case for case in CASES}
 

@@ -49,8 +49,14 @@ def null_of(results: Any) -> dict[str, Any]:
     return null
 
 
+def halves_run(models: Path) -> list[str]:
+    return [half for half in ("tuning", "reported") if stored(models, f"{half}-full").exists()]
+
+
 def calibrate(models: Path) -> None:
-    (ROOT / "assets/calibration.json").write_text(json.dumps(null_of(read(models, "tuning-full"))) + "\n")
+    """From every half that has been run."""
+    results = {name: result for half in halves_run(models) for name, result in read(models, f"{half}-full").items()}
+    (ROOT / "assets/calibration.json").write_text(json.dumps(null_of(results)) + "\n")
 
 
 def null_table(models: Path, halves: list[str]) -> None:
@@ -178,10 +184,11 @@ def signatures(models: Path) -> None:
     def student(teacher: str, seed: int, start: str | None) -> list[str]:
         name = teachers.name_of(teacher, seed, start)
         shares = [candidate(found["students"][name], other)["signature"]["vote_share"] for other in teachers.TEACHERS]
-        weights = [found["regressions"][name][other] for other in teachers.TEACHERS]
-        cells = [" / ".join(f"{100 * s:.0f}" for s in shares), " / ".join(f"{w:.2f}" for w in weights)]
+        weights = [" / ".join(f"{weight:.2f}" for weight in fit) for fit in found["regressions"][name]]
+        cells = [" / ".join(f"{100 * share:.0f}" for share in shares), *weights]
         return [teacher, start or f"scratch, seed {seed}", *cells, f"`{found['students'][name]['verdict']}`"]
 
     table(
-        ["Teacher", "Start", "Votes", "Regression weights", "Verdict"], (student(*each) for each in teachers.STUDENTS)
+        ["Teacher", "Start", "Votes", "Fit by position", "Fit of means", "Verdict"],
+        (student(*each) for each in teachers.STUDENTS),
     )

@@ -46,18 +46,21 @@ def build(models: Path, text: Path) -> None:
             save(student, tokenizer, folder)
 
 
-def regressions(models: Path, text: Path) -> dict[str, dict[str, float]]:
-    """Each student's centred log-probabilities on unseen text, as a weighted sum of the teachers'."""
+def regressions(models: Path, text: Path) -> dict[str, list[list[float]]]:
+    """Each student's centred log-probabilities on unseen text, as a weighted sum of the teachers'.
+
+    There are two fits: at every position, and of each token's mean over the positions.
+    """
     everything = training.sequences(text, models / TEACHERS[0])
     rows, kept = everything[-HELD_OUT:], training.commonest(everything[:ROWS])[:1024]
 
-    def profile(name: str) -> torch.Tensor:
+    def profiles(name: str) -> list[torch.Tensor]:
         logits = training.kept_logits(training.load(models / name), rows, kept).flatten(0, 1).double()
         logits -= logits.mean(1, keepdim=True)
-        return logits.flatten()
+        return [logits.flatten(), logits.mean(0)]
 
-    teachers, found = torch.stack([profile(name) for name in TEACHERS], 1), {}
-    for student in STUDENTS:
-        weights = torch.linalg.lstsq(teachers, profile(name_of(*student))[:, None]).solution[:, 0]
-        found[name_of(*student)] = dict(zip(TEACHERS, weights.tolist(), strict=True))
-    return found
+    teachers = [torch.stack(fit, 1) for fit in zip(*map(profiles, TEACHERS), strict=True)]
+    return {
+        name: [torch.linalg.lstsq(*fit).solution.tolist() for fit in zip(teachers, profiles(name), strict=True)]
+        for name in (name_of(*student) for student in STUDENTS)
+    }

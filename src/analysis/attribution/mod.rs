@@ -12,7 +12,6 @@ mod limits;
 mod lineage;
 mod live;
 mod looks;
-mod mixture;
 mod neuron_match;
 mod patches;
 mod responses;

@@ -3,9 +3,8 @@
 use faer::Mat;
 use itertools::Itertools;
 
-use super::patches::inversions;
 use crate::{
-    analysis::{algebra::Eigen, statistics::mean},
+    analysis::{algebra::Eigen, attribution::patches::inversions, statistics::mean},
     domain::{Result, simd},
 };
 
