@@ -25,7 +25,7 @@ pub struct Card {
 /// Known for a model that was named by a branch or tag while the Hub could be reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct HubDates {
-    /// When the repository was made.
+    /// When the repository was made. The Hub knows it from March 2022 on.
     pub created_at: Option<DateTime<Utc>>,
     /// The date of the commit that was read.
     pub modified_at: Option<DateTime<Utc>>,
@@ -36,7 +36,7 @@ fn front_matter(files: &ModelFiles) -> Option<Value> {
     let file = files.card.as_ref()?;
     let bytes = file.read(0, file.size().min(MAX_FRONT_MATTER) as usize).ok()?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
-    let mut lines = text.trim_start().lines();
+    let mut lines = text.trim_start().lines().flat_map(|line| line.split('\r'));
     lines.next().filter(|first| first.trim() == "---")?;
     serde_saphyr::from_str(&lines.take_while(|line| line.trim_end() != "---").join("\n")).ok()
 }

@@ -30,6 +30,9 @@ use crate::domain::{Code, Error, HubRepo, Progress, Result, ensure, fail};
 /// How long the Hub may send nothing before it counts as unreachable.
 const PATIENCE: Duration = Duration::from_secs(300);
 
+/// The Hub gives this as the day on which every older repository was made.
+const FIRST_RECORDED_DAY: &str = "2022-03-02";
+
 /// Where the Hub is. What is left unset comes from the `HF_*` environment variables.
 #[derive(Clone, Debug, Default)]
 pub struct HubSettings {
@@ -145,7 +148,13 @@ impl Hub {
                     std::fs::write(&note, &commit)?;
                 }
                 let date = |text: Option<String>| text?.parse().ok();
-                Ok((commit, HubDates { created_at: date(info.created_at), modified_at: date(info.last_modified) }))
+                Ok((
+                    commit,
+                    HubDates {
+                        created_at: date(info.created_at.filter(|created| !created.starts_with(FIRST_RECORDED_DAY))),
+                        modified_at: date(info.last_modified),
+                    },
+                ))
             }
             Err(error) if error.code == Code::HubUnavailable => cached.ok_or(error).map(undated),
             Err(error) => Err(error),

@@ -75,7 +75,7 @@ fn findings(result: &Attribution, shown: &impl Fn(&ModelName) -> String) -> Vec<
     let mut lines = Vec::new();
     if let Some(rate) = result.false_match_rate.filter(|_| result.verdict != Verdict::NoMatch) {
         lines.push(format!(
-            "False-match rate: {rate:.0e}, over the {} counts of this search",
+            "False-match rate: {rate:.0e} by extrapolation, over the {} counts of this search",
             result.calibration.counts_searched
         ));
     }

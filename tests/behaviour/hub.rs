@@ -19,7 +19,8 @@ async fn revision(Path((name, _)): Path<(String, String)>) -> Response {
     if name == "absent" {
         return (StatusCode::UNAUTHORIZED, "Invalid username or password.").into_response();
     }
-    Json(json!({"id": format!("acme/{name}"), "sha": COMMIT, "createdAt": "2024-10-31T00:46:04.000Z"})).into_response()
+    let created = if name == "old" { "2022-03-02T23:29:04.000Z" } else { "2024-10-31T00:46:04.000Z" };
+    Json(json!({"id": format!("acme/{name}"), "sha": COMMIT, "createdAt": created})).into_response()
 }
 
 async fn tree(State(folder): State<PathBuf>) -> Json<Vec<Value>> {
@@ -55,6 +56,9 @@ async fn a_hub_model_is_pinned_cached_and_the_same_as_its_folder() {
         (&json!("identical"), &json!(COMMIT))
     );
     assert_eq!(result["suspect"]["card"]["created_at"], "2024-10-31T00:46:04Z");
+    assert!(
+        service.run("/attributions", request("hf:acme/old")).await.result()["suspect"]["card"]["created_at"].is_null()
+    );
     service
         .run("/attributions", request("hf:acme/gated"))
         .await

@@ -190,7 +190,7 @@ async fn a_merge_names_its_parents_and_shares_and_a_stitched_model_is_traced_by_
 async fn claims_are_checked_against_the_evidence_and_the_licence_is_shown() {
     let service = Service::start().await;
     base(1).write(&service.path("acme/base"));
-    fs::write(service.path("acme/base/README.md"), "---\nlicense: other\nlicense_name: acme-1.0\n---\n").unwrap();
+    fs::write(service.path("acme/base/README.md"), "---\rlicense: other\rlicense_name: acme-1.0\r---\r").unwrap();
     service.register("acme/base", &base(1)).await;
     service.register("rival/base", &base(2)).await;
     let suspect = service.add("suspect", &base(1).noisy(0.05));

@@ -13,7 +13,7 @@ pub fn of(result: &Attribution, suspect: &Spec, depth: Depth, old_parent: bool) 
     let statements = [
         (derived, "A match shows no direction. A base matches its own fine-tune as well as the fine-tune matches the base.".into()),
         (derived, "Siblings from one base, and models trained from one initialisation, look like descent. The parent is only the nearest of the references compared.".into()),
-        (derived, format!("The false-match rate is extrapolated: no unrelated pair that was measured had a count above {highest}.")),
+        (derived, format!("The false-match rate is extrapolated: the unrelated pairs that it rests on reach a count of only {highest}.")),
         (result.relation == Some(Relation::Merged), "Shares are those of a weighted sum. A merge that masks or trims weights, or was trained afterwards, may fit none.".into()),
         (result.parents.iter().any(|parent| parent.license.is_some()), "A licence is shown as its model declares it. Whether it was kept is a legal question, which this result does not answer.".into()),
         (!derived, "Only the references named here were compared. The suspect may descend from another model.".into()),
