@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::responses::Responses;
 use crate::{
-    analysis::statistics::mean,
+    analysis::statistics::{mean, quantile},
     domain::{
         Rows,
         simd::{self, vectorized},
@@ -150,7 +150,7 @@ impl SuspectLayer {
         PairCount {
             agreeing: Found {
                 count: agreeing.iter().map(|&row| nearest[row].0).unique().count(),
-                likeness: mean(agreeing.iter().map(|&row| likeness(row).into())).unwrap_or(0.0),
+                likeness: usual_likeness(agreeing.iter().map(|&row| likeness(row).into()).collect()),
             },
             whole: Found {
                 count: whole.len(),
@@ -176,6 +176,13 @@ impl SuspectLayer {
         }
         pair
     }
+}
+
+/// The mean, without the few partners far below the rest. A neuron that was pruned away can find one by
+/// chance, and that one would outweigh all that tells two close relatives apart.
+fn usual_likeness(likenesses: Vec<f64>) -> f64 {
+    let least = if likenesses.is_empty() { 0.0 } else { 0.75 * quantile(likenesses.clone(), 0.5) };
+    mean(likenesses.into_iter().filter(|&likeness| likeness >= least)).unwrap_or(0.0)
 }
 
 /// What is left of a count once twice its control is taken off, unless the control is as low as usual.
@@ -205,4 +212,16 @@ pub struct PairCount {
     /// The control's larger count, and a bit for each neuron that it finds whole.
     pub control: usize,
     pub control_neurons: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::usual_likeness;
+
+    #[test]
+    fn a_chance_partner_does_not_lower_the_likeness() {
+        assert_eq!(usual_likeness(vec![1.0, 0.875, 0.25, 1.0, 0.875]), 0.9375);
+        assert_eq!(usual_likeness(vec![0.25, 0.25]), 0.25);
+        assert_eq!(usual_likeness(Vec::new()), 0.0);
+    }
 }
