@@ -1,6 +1,7 @@
 """Discovery and sweeps as a careful user of transformers would write them.
 
 Prompts of equal length are batched, and all of a layer's patches share one forward pass.
+The model may be on any device.
 """
 
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 RIDGE = 1e-4
+DEFAULT_K = 32
 
 Group = dict[str, Any]
 States = dict[str, np.ndarray]
@@ -31,8 +33,8 @@ def last_token_states(model: Any, tokenizer: Any, prompts: list[str]) -> States:
     for length in {len(tokens) for tokens in ids.values()}:
         batch = [prompt for prompt in ids if len(ids[prompt]) == length]
         seen.clear()
-        model.base_model(torch.tensor([ids[prompt] for prompt in batch]), use_cache=False)
-        states.update(zip(batch, torch.stack(seen, 1).double().numpy(), strict=True))
+        model.base_model(torch.tensor([ids[prompt] for prompt in batch], device=model.device), use_cache=False)
+        states.update(zip(batch, torch.stack(seen, 1).cpu().double().numpy(), strict=True))
     for hook in hooks:
         hook.remove()
     return states
@@ -49,11 +51,16 @@ def stack(states: States, prompts: list[str], layer: int) -> np.ndarray:
     return np.array([states[prompt][layer] for prompt in prompts])
 
 
-def solve(states: States, group: Group, layer: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues up to the numerical rank, and an orthonormal basis of the top k eigenvectors."""
+def factors(states: States, group: Group, layer: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """A, B and the ridge, where the changes of meaning have covariance AᵀA and the paraphrases BᵀB."""
     b, a = (stack(states, group["discovery"][role], layer) for role in ("preserving", "changing"))
     b, a = ((rows - rows.mean(0)) / np.sqrt(len(rows)) for rows in (b, a))
-    ridge = RIDGE * (b**2).sum() / b.shape[1]
+    return a, b, RIDGE * (b**2).sum() / b.shape[1]
+
+
+def solve(states: States, group: Group, layer: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues up to the numerical rank, and an orthonormal basis of the top k eigenvectors."""
+    a, b, ridge = factors(states, group, layer)
     whitened = (a - a @ b.T @ np.linalg.solve(b @ b.T + ridge * np.eye(len(b)), b)) / ridge
     values, weights = np.linalg.eigh(a @ whitened.T)
     values, weights = values[::-1], weights[:, ::-1]
@@ -61,27 +68,53 @@ def solve(states: States, group: Group, layer: int, k: int) -> tuple[np.ndarray,
     return values[:rank], np.linalg.qr(whitened.T @ weights[:, : min(k, rank)])[0]
 
 
+def discovery(model: Any, tokenizer: Any, groups: list[Group]) -> list[np.ndarray]:
+    """The eigenvalues of each group at each layer."""
+    states, layers = last_token_states(model, tokenizer, prompts_of(groups)), range(len(blocks(model)))
+    return [solve(states, group, layer, DEFAULT_K)[0] for group in groups for layer in layers]
+
+
+def dense_discovery(model: Any, tokenizer: Any, groups: list[Group]) -> list[np.ndarray]:
+    """The same in the paper's way: a prompt at a time, and a generalised eigenproblem as wide as the model."""
+    # The GPU check uses this module on machines without SciPy.
+    from scipy.linalg import eigh
+
+    states: States = {}
+    for prompt in dict.fromkeys(prompts_of(groups)):
+        states |= last_token_states(model, tokenizer, [prompt])
+
+    def values(a: np.ndarray, b: np.ndarray, ridge: float) -> np.ndarray:
+        return eigh(a.T @ a, b.T @ b + ridge * np.eye(b.shape[1]))[0][::-1][: len(a) - 1]
+
+    return [values(*factors(states, group, layer)) for group in groups for layer in range(len(blocks(model)))]
+
+
 def patch(model: Any, ids: list[int], layer: int, deltas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """KL(base || patched) and logit MSE for each delta added to the last token after `layer`."""
-    added = torch.tensor(np.vstack([np.zeros_like(deltas[0]), deltas]), dtype=torch.float32)
+    added = torch.tensor(np.vstack([np.zeros_like(deltas[0]), deltas]), dtype=torch.float32, device=model.device)
 
     def add(_module: Any, _inputs: Any, output: Any) -> None:
         residual(output)[:, -1] += added
 
     hook = blocks(model)[layer].register_forward_hook(add)
-    logits = model(torch.tensor([ids] * len(added)), use_cache=False, logits_to_keep=1).logits[:, -1].double()
+    batch = torch.tensor([ids] * len(added), device=model.device)
+    logits = model(batch, use_cache=False, logits_to_keep=1).logits[:, -1].double()
     hook.remove()
     log_p = logits.log_softmax(-1)
     kl = (log_p[0].exp() * (log_p[0] - log_p[1:])).sum(-1)
-    return kl.numpy(), ((logits[1:] - logits[0]) ** 2).mean(-1).numpy()
+    return kl.cpu().numpy(), ((logits[1:] - logits[0]) ** 2).mean(-1).cpu().numpy()
+
+
+def donors_of(groups: list[Group], group: Group) -> dict[str, list[str]]:
+    held_out = {role: group["validation"][role] for role in ("preserving", "changing")}
+    return {**held_out, "between": [other["anchor"] for other in groups if other is not group]}
 
 
 def sweep(
     model: Any, tokenizer: Any, states: States, groups: list[Group], group: Group, k: int, alpha: float
 ) -> list[dict[str, Any]]:
     """One group's cells, in the service's form."""
-    donors = {role: group["validation"][role] for role in ("preserving", "changing")}
-    donors["between"] = [other["anchor"] for other in groups if other is not group]
+    donors = donors_of(groups, group)
     kinds = np.array([kind for kind, prompts in donors.items() for _ in prompts])
     cells = []
     for layer in range(len(blocks(model))):
@@ -99,3 +132,18 @@ def sweep(
                 place = {"group": group["name"], "layer": layer, "component": component, "donor": donor}
                 cells.append({**place, "kl": kl[row, kinds == donor].mean(), "mse": mse[row, kinds == donor].mean()})
     return cells
+
+
+def sweep_prompts(groups: list[Group], swept: list[Group]) -> list[str]:
+    """The groups that are not swept still lend their anchors."""
+    return prompts_of(swept) + [group["anchor"] for group in groups]
+
+
+def default_sweep(model: Any, tokenizer: Any, groups: list[Group], swept: list[Group]) -> list[dict[str, Any]]:
+    states = last_token_states(model, tokenizer, sweep_prompts(groups, swept))
+    return [cell for group in swept for cell in sweep(model, tokenizer, states, groups, group, DEFAULT_K, 1.0)]
+
+
+def eigenvalues_in(discovered: dict[str, Any]) -> list[list[float]]:
+    """A result of the service's, in the form that `discovery` gives."""
+    return [at["eigenvalues"] for group in discovered["groups"] for at in group["layers"]]
