@@ -13,7 +13,7 @@ use crate::{
     jobs::Workers,
     library::Library,
     settings::{Role, Settings},
-    store::{JobWatch, Project, Store, embedded::Cluster, new_key},
+    store::{Notices, Project, Store, embedded::Cluster, new_key},
 };
 
 /// How long requests under way have to end once the server is stopping.
@@ -47,7 +47,8 @@ impl Server {
 
     async fn launch(settings: &Settings, lease: Lease, private: bool) -> Result<Self> {
         let folder = lease.folder().path();
-        let library = Arc::new(Library::new(settings.library()?, Handle::current())?);
+        let libraries = settings.libraries()?.into_iter().map(|own| Library::new(own, Handle::current()).map(Arc::new));
+        let libraries = libraries.collect::<Result<Vec<_>>>()?;
         let listener = if settings.role == Role::Worker { None } else { Some(bind(settings.listen).await?) };
         let key = if private { new_key() } else { lease.admin_key(settings.api_key.as_deref())? };
 
@@ -72,8 +73,9 @@ impl Server {
         let stopping = CancellationToken::new();
         let (mut address, mut http, mut workers) = (None, None, None);
         let guard = stopping.clone().drop_guard();
+        let notices = Notices::start(&store, stopping.clone()).await?;
         if settings.role != Role::Api {
-            workers = Some(Workers::start(store.clone(), library.clone(), stopping.clone()).await?);
+            workers = Some(Workers::start(&store, &libraries, &notices, &stopping).await?);
         }
         if let Some(listener) = listener {
             if private {
@@ -81,12 +83,11 @@ impl Server {
             } else {
                 project.set_admin_key(&key).await?
             }
-            let watch = JobWatch::start(&store, stopping.clone()).await?;
             let max_upload_bytes = settings.max_upload_mib.saturating_mul(1 << 20);
             let router = api::router(App {
                 store: store.clone(),
-                library,
-                watch,
+                library: libraries[0].clone(),
+                notices,
                 max_upload_bytes,
                 scratch: folder.into(),
                 stopping: stopping.clone(),

@@ -47,6 +47,7 @@ pub struct Settings {
     pub postgres_bin: Option<PathBuf>,
     pub api_key: Option<String>,
     pub memory_budget_mib: Option<u64>,
+    pub gpu_memory_budget_mib: Option<u64>,
     pub hub_endpoint: Option<String>,
     pub hub_cache: Option<PathBuf>,
 }
@@ -87,24 +88,38 @@ impl Settings {
         self
     }
 
-    pub fn library(&self) -> Result<LibrarySettings> {
+    /// One for each device, and at least one.
+    pub fn libraries(&self) -> Result<Vec<LibrarySettings>> {
         let runs_jobs = self.role != Role::Api;
         let hub_offline = std::env::var("HF_HUB_OFFLINE")
             .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()));
-        Ok(LibrarySettings {
-            roots: self.model_root.clone(),
-            runs_jobs,
-            hub: HubSettings {
-                offline: self.offline || hub_offline,
-                endpoint: self.hub_endpoint.clone(),
-                cache: self.hub_cache.clone(),
-            },
-            compute: if runs_jobs { Compute::new(self.device.parse()?)? } else { Compute::cpu() },
-            memory_budget: self
-                .memory_budget_mib
-                .map_or_else(|| machine_memory() / 2, |mib| mib.saturating_mul(1 << 20)),
-        })
+        let hub = HubSettings {
+            offline: self.offline || hub_offline,
+            endpoint: self.hub_endpoint.clone(),
+            cache: self.hub_cache.clone(),
+        };
+        let devices = if runs_jobs { Compute::open(&self.device)? } else { vec![Compute::cpu()] };
+        let memory_budget = self.memory_budget_mib.map_or_else(|| machine_memory() / 2, mib) / devices.len() as u64;
+        let library = |compute: Compute| {
+            // The rest of a GPU is for activations.
+            let of_the_gpu = self.gpu_memory_budget_mib.map(mib).or_else(|| Some(compute.memory()?.0 / 10 * 7));
+            let pool_budget = of_the_gpu.filter(|_| compute.is_gpu()).unwrap_or(memory_budget);
+            LibrarySettings {
+                roots: self.model_root.clone(),
+                runs_jobs,
+                hub: hub.clone(),
+                compute,
+                memory_budget,
+                pool_budget,
+            }
+        };
+        Ok(devices.into_iter().map(library).collect())
     }
+}
+
+/// In bytes.
+pub fn mib(count: u64) -> u64 {
+    count.saturating_mul(1 << 20)
 }
 
 fn machine_memory() -> u64 {

@@ -3,7 +3,6 @@
 pub mod algebra;
 pub mod attribution;
 pub mod bundle;
-mod divergence;
 pub mod invariant;
 pub mod spectral;
 pub mod statistics;

@@ -33,7 +33,7 @@ async fn get_attestation(
     Path(id): Path<Uuid>,
     headers: HeaderMap,
 ) -> Result<Json<Envelope>> {
-    let mut job = app.watch.wait(&project, id, Prefer::read(&headers).wait).await?;
+    let mut job = app.notices.wait(&project, id, Prefer::read(&headers).wait).await?;
     let (result, signer) = (result_of(&mut job)?, Signer::new(project.signing_key().await?));
     let sign = move || {
         let [request, result] = [&job.request, &result].map(|text| serde_json::from_str::<Value>(text));

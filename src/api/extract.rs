@@ -67,15 +67,19 @@ impl Prefer {
     }
 }
 
-#[derive(IntoParams)]
+/// What a job makes of an earlier one like it.
+#[derive(Clone, IntoParams)]
 #[into_params(parameter_in = Header)]
-pub struct IdempotencyKey {
+pub struct Repetition {
     /// Repeating a request under the same key gives the first job, and makes no second one.
     #[param(rename = "Idempotency-Key", nullable = false)]
     pub key: Option<String>,
+    /// `no-cache` computes the result anew, even if an earlier job had the same request and inputs.
+    #[param(rename = "Cache-Control", value_type = Option<String>, nullable = false)]
+    pub fresh: bool,
 }
 
-impl IdempotencyKey {
+impl Repetition {
     pub fn read(headers: &HeaderMap) -> Result<Self> {
         let key = headers.get("idempotency-key").map(|value| value.to_str().unwrap_or("").to_owned());
         ensure!(
@@ -83,6 +87,7 @@ impl IdempotencyKey {
             InvalidRequest,
             "an Idempotency-Key has 1 to 255 ASCII characters"
         );
-        Ok(Self { key })
+        let mut directives = headers.get_all("cache-control").into_iter().flat_map(|value| value.to_str());
+        Ok(Self { key, fresh: directives.any(|value| value.to_ascii_lowercase().contains("no-cache")) })
     }
 }

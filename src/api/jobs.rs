@@ -69,6 +69,8 @@ pub struct Job {
     pub finished_at: Option<DateTime<Utc>>,
     /// How often a worker has started it.
     pub attempts: i32,
+    /// The earlier job whose result it copies, since their requests and inputs are the same.
+    pub repeats: Option<Uuid>,
     /// As it was admitted.
     #[schema(value_type = Object)]
     pub request: Box<RawValue>,
@@ -101,6 +103,7 @@ impl TryFrom<JobRow> for Job {
             started_at: row.started_at,
             finished_at: row.finished_at,
             attempts: row.attempts,
+            repeats: row.repeats,
             request: RawValue::from_string(row.request)?,
             result: row.result.map(RawValue::from_string).transpose()?,
             artifacts: row.artifacts,
@@ -192,7 +195,7 @@ async fn get_job(
     Path(id): Path<Uuid>,
     headers: HeaderMap,
 ) -> Result<Json<Job>> {
-    Ok(Json(app.watch.wait(&project, id, Prefer::read(&headers).wait).await?.try_into()?))
+    Ok(Json(app.notices.wait(&project, id, Prefer::read(&headers).wait).await?.try_into()?))
 }
 
 /// Read a job's result alone. A failed job answers with its error.
@@ -203,7 +206,7 @@ async fn get_result(
     Path(id): Path<Uuid>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let mut job = app.watch.wait(&project, id, Prefer::read(&headers).wait).await?;
+    let mut job = app.notices.wait(&project, id, Prefer::read(&headers).wait).await?;
     Ok(([(header::CONTENT_TYPE, "application/json")], result_of(&mut job)?).into_response())
 }
 
@@ -255,7 +258,7 @@ async fn cancel_job(
     Path(id): Path<Uuid>,
 ) -> Result<Json<Job>> {
     project.cancel_job(id).await?;
-    Ok(Json(app.watch.wait(&project, id, CANCEL_WAIT).await?.try_into()?))
+    Ok(Json(app.notices.wait(&project, id, CANCEL_WAIT).await?.try_into()?))
 }
 
 /// Delete a finished job, with its result and files.

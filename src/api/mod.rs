@@ -13,6 +13,7 @@ mod page;
 mod problem;
 mod receive;
 mod submit;
+mod system;
 mod uploads;
 
 use std::{path::PathBuf, sync::Arc};
@@ -38,7 +39,7 @@ pub use self::{jobs::Job, problem::Problem, uploads::Upload};
 use crate::{
     domain::{Code, Error},
     library::Library,
-    store::{JobWatch, Store},
+    store::{Notices, Store},
 };
 
 /// What every handler shares.
@@ -46,7 +47,7 @@ use crate::{
 pub struct App {
     pub store: Store,
     pub library: Arc<Library>,
-    pub watch: JobWatch,
+    pub notices: Notices,
     pub max_upload_bytes: u64,
     /// Where a zip waits while it is unpacked.
     pub scratch: PathBuf,
@@ -72,6 +73,7 @@ fn routes() -> (Router<App>, utoipa::openapi::OpenApi) {
         jobs::routes(),
         attestations::routes(),
         fingerprints::routes(),
+        system::routes(),
     ];
     let (router, mut document) = resources
         .into_iter()

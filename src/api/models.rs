@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{
     App,
-    extract::{IdempotencyKey, Path, Prefer, Query},
+    extract::{Path, Prefer, Query, Repetition},
     page::{List, Paging},
     submit::{Submission, Submitted},
     uploads::{Archive, UploadForm},
@@ -38,7 +38,7 @@ struct UploadOptions {
 ///
 /// The body is JSON, or else the checkpoint itself, with the options in the query string or the form.
 #[utoipa::path(
-    post, path = "/v1/models", tag = "models", params(Prefer, IdempotencyKey, UploadOptions), responses(Submitted),
+    post, path = "/v1/models", tag = "models", params(Prefer, Repetition, UploadOptions), responses(Submitted),
     request_body(content((ModelRequest = "application/json"), (UploadForm = "multipart/form-data"), (Archive = "application/octet-stream")))
 )]
 async fn register_model(submission: Submission) -> Result<Submitted> {

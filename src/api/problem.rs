@@ -45,6 +45,7 @@ fn status_and_title(code: Code) -> (u16, &'static str) {
         Code::InvalidSettings => (500, "The server's settings are not valid"),
         Code::WorkerCrashed => (500, "The job crashed its workers"),
         Code::DeviceUnavailable => (500, "The device cannot be used"),
+        Code::OutOfMemory => (500, "The job does not fit the GPU"),
         Code::HubUnavailable => (502, "The Hub cannot be reached"),
         Code::Unavailable => (503, "The service is not available"),
         Code::StorageFull => (507, "The disk is full"),
@@ -92,7 +93,7 @@ pub fn describe_errors(document: &mut OpenApi) {
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
     let response = ResponseBuilder::new().description("An error").content(MEDIA_TYPE, content).build();
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.delete].into_iter().flatten() {
+        for operation in [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten() {
             operation.responses.responses.insert("default".into(), response.clone().into());
         }
     }

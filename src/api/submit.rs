@@ -12,13 +12,13 @@ use uuid::Uuid;
 
 use super::{
     App, Job,
-    extract::{IdempotencyKey, Prefer, parse_options},
+    extract::{Prefer, Repetition, parse_options},
     receive::{self, Files, Received},
 };
 use crate::{
     domain::{Digest, Error, Manifest, ModelName, Result, ensure},
     jobs::{Request, admit, parse_request},
-    store::Project,
+    store::{Project, Sent},
 };
 
 #[derive(IntoResponses)]
@@ -52,7 +52,7 @@ struct Sender {
     app: App,
     project: Project,
     options: String,
-    idempotency_key: Option<String>,
+    repetition: Repetition,
     wait: std::time::Duration,
 }
 
@@ -61,10 +61,9 @@ impl FromRequest<App> for Submission {
 
     async fn from_request(mut request: HttpRequest, app: &App) -> Result<Self> {
         let Extension(project) = axum::RequestExt::extract_parts(&mut request).await.map_err(Error::internal)?;
-        let (idempotency_key, wait) =
-            (IdempotencyKey::read(request.headers())?.key, Prefer::read(request.headers()).wait);
+        let (repetition, wait) = (Repetition::read(request.headers())?, Prefer::read(request.headers()).wait);
         let options = request.uri().query().unwrap_or("").to_owned();
-        Ok(Self { sender: Sender { app: app.clone(), project, options, idempotency_key, wait }, request })
+        Ok(Self { sender: Sender { app: app.clone(), project, options, repetition, wait }, request })
     }
 }
 
@@ -126,19 +125,16 @@ impl Sender {
     /// Gives the job's id, and whether it is new. `sent` is what makes two requests the same.
     async fn submit<R: Request>(&self, request: R, sent: &str) -> Result<(Uuid, bool)> {
         let hash = Digest::of(format!("{} {sent}", R::KIND));
-        if let Some(earlier) = self.project.repeated_job(self.idempotency_key.as_deref(), hash).await? {
+        if let Some(earlier) = self.project.repeated_job(self.repetition.key.as_deref(), hash).await? {
             return Ok((earlier, false));
         }
-        self.project
-            .submit(
-                admit(self.app.library.clone(), self.project.clone(), request, self.idempotency_key.clone(), hash)
-                    .await?,
-            )
-            .await
+        let sent =
+            Sent { fresh: self.repetition.fresh, idempotency_key: self.repetition.key.clone(), request_hash: hash };
+        self.project.submit(admit(self.app.library.clone(), self.project.clone(), request, sent).await?).await
     }
 
     async fn answer(&self, id: Uuid) -> Result<Submitted> {
-        let job = Job::try_from(self.app.watch.wait(&self.project, id, self.wait).await?)?;
+        let job = Job::try_from(self.app.notices.wait(&self.project, id, self.wait).await?)?;
         Ok(if job.done && !self.wait.is_zero() { Submitted::Done(job) } else { Submitted::Accepted(job) })
     }
 }

@@ -31,7 +31,7 @@ pub struct Options {
     /// A folder under which file: models may be read; may be repeated
     #[arg(long, global = true, env = "FOREBEAR_MODEL_ROOT", value_delimiter = ':', value_name = "DIR")]
     model_root: Option<Vec<PathBuf>>,
-    /// auto, cpu or cuda:N [default: auto]
+    /// auto, cpu or cuda:N; several GPUs with commas [default: auto]
     #[arg(long, global = true, env = "FOREBEAR_DEVICE")]
     device: Option<String>,
     /// Use only Hub models that are already in the cache
@@ -41,6 +41,9 @@ pub struct Options {
     /// How much memory resident models may take [default: half of the machine's]
     #[arg(long, global = true, env = "FOREBEAR_MEMORY_BUDGET_MIB", value_name = "MIB")]
     memory_budget_mib: Option<u32>,
+    /// How much of each GPU resident models may take [default: 70% of what is free]
+    #[arg(long, global = true, env = "FOREBEAR_GPU_MEMORY_BUDGET_MIB", value_name = "MIB")]
+    gpu_memory_budget_mib: Option<u32>,
     /// The largest upload [default: 524288]
     #[arg(long, global = true, env = "FOREBEAR_MAX_UPLOAD_MIB", value_name = "MIB")]
     max_upload_mib: Option<u32>,

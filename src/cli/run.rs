@@ -1,6 +1,6 @@
 //! `forebear run`: one job, with no database and no server.
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{num::NonZeroU32, path::PathBuf, process::ExitCode, sync::Arc, time::Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
@@ -8,8 +8,8 @@ use strum::VariantNames;
 use super::terminal::{self, Meter};
 use crate::{
     domain::{Code, Error, JobKind, Progress, Result, ensure},
-    jobs::run_standalone,
-    library::Library,
+    jobs::{Finished, admit_standalone, execute},
+    library::{Library, Session},
     settings::{Role, Settings},
 };
 
@@ -23,13 +23,16 @@ pub struct Arguments {
     /// Write the job's files, such as grid.csv, into this folder
     #[arg(long, value_name = "DIR")]
     artifacts: Option<PathBuf>,
+    /// Run the job this often, with the model left resident, and write each run's seconds to standard error
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroU32>,
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     let path = if arguments.request.as_os_str() == "-" { "/dev/stdin".into() } else { arguments.request };
     let request = std::fs::read(&path)
         .map_err(|error| Code::InvalidRequest.because(format!("{} cannot be read: {error}", path.display())))?;
-    let library = Settings { role: Role::All, ..settings.reading_anywhere() }.library()?;
+    let library = Settings { role: Role::All, ..settings.reading_anywhere() }.libraries()?.swap_remove(0);
     let library = Arc::new(Library::new(library, tokio::runtime::Handle::current())?);
     let (interrupted, meter) = (terminal::interruption()?, Meter::new());
     let progress = Progress::new(move |phase, fraction| {
@@ -37,8 +40,21 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         meter.show(phase, fraction);
         Ok(())
     });
-    let work = tokio::task::spawn_blocking(move || run_standalone(arguments.kind, &request, library, &progress));
-    let (result, artifacts) = work.await.map_err(Error::internal)??;
+    let once = move |run: u32| {
+        let (started, session) = (Instant::now(), Session::standalone(library.clone()));
+        library.forget_states();
+        let request = admit_standalone(arguments.kind, &request, &session)?;
+        let finished = execute(arguments.kind, &request, true, &session, &progress)?;
+        if arguments.repeat.is_some() {
+            eprintln!("{}", serde_json::json!({"run": run, "seconds": started.elapsed().as_secs_f64()}));
+        }
+        Ok::<_, Error>(finished)
+    };
+    let runs = arguments.repeat.map_or(1, NonZeroU32::get);
+    let work = tokio::task::spawn_blocking(move || {
+        (1..runs).try_for_each(|run| once(run).map(drop)).and_then(|()| once(runs))
+    });
+    let Finished { result, artifacts, .. } = work.await.map_err(Error::internal)??;
     if let Some(folder) = arguments.artifacts {
         std::fs::create_dir_all(&folder)?;
         artifacts.iter().try_for_each(|artifact| std::fs::write(folder.join(&artifact.name), &artifact.bytes))?;

@@ -38,6 +38,7 @@ pub enum Code {
     Cancelled,
     WorkerCrashed,
     DeviceUnavailable,
+    OutOfMemory,
     StorageFull,
     Unavailable,
     Internal,
@@ -69,7 +70,7 @@ impl Error {
 
     /// Whether the job must stop, whichever of its inputs was being handled.
     pub fn stops_the_job(&self) -> bool {
-        matches!(self.code, Code::Cancelled | Code::Unavailable | Code::StorageFull)
+        matches!(self.code, Code::Cancelled | Code::Unavailable | Code::StorageFull | Code::OutOfMemory)
     }
 }
 

@@ -5,21 +5,10 @@ use strum::{Display, EnumIter, EnumString};
 use utoipa::ToSchema;
 
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    Display,
-    EnumString,
-    strum::IntoStaticStr,
-    strum::VariantNames,
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display, EnumString, strum::VariantNames,
 )]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(serialize_all = "snake_case")]
 pub enum JobKind {
     Model,
     Attribution,
@@ -41,21 +30,19 @@ pub enum JobStatus {
     Cancelled,
 }
 
-impl TryFrom<String> for JobKind {
-    type Error = strum::ParseError;
+/// For the columns that hold them as text.
+macro_rules! from_text {
+    ($($type:ty),+) => {$(
+        impl TryFrom<String> for $type {
+            type Error = strum::ParseError;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+    )+};
 }
-
-impl TryFrom<String> for JobStatus {
-    type Error = strum::ParseError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
+from_text!(JobKind, JobStatus, Lane);
 
 impl JobStatus {
     pub fn is_done(self) -> bool {
@@ -63,8 +50,8 @@ impl JobStatus {
     }
 }
 
-/// Each lane has its own worker, so that long work never queues ahead of short work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, EnumIter)]
+/// A worker has room for jobs of each lane, so that long work never queues ahead of short work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, EnumIter, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Lane {
     Quick,

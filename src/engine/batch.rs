@@ -79,6 +79,22 @@ impl Batch {
     }
 }
 
+/// Cuts items into runs whose sizes add up to at most `limit`, or that hold a single item.
+pub fn runs_within<T>(mut items: &[T], size: impl Fn(&T) -> usize, limit: usize) -> Vec<&[T]> {
+    let mut runs = Vec::new();
+    while !items.is_empty() {
+        let mut total = 0;
+        let fitting = items.iter().take_while(|item| {
+            total += size(item);
+            total <= limit
+        });
+        let (run, rest) = items.split_at(fitting.count().max(1));
+        runs.push(run);
+        items = rest;
+    }
+    runs
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

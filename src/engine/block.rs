@@ -185,8 +185,7 @@ impl Block {
 impl Mlp {
     fn run(&self, model: &Model, input: &Tensor, onto: Option<&Tensor>) -> Result<Tensor> {
         let compute = &model.compute;
-        let active =
-            compute.activate(&compute.linear(input, &self.input, None)?, model.decoder.activation, self.gated)?;
+        let active = compute.expand(input, &self.input, model.decoder.activation, self.gated)?;
         compute.linear(&active, &self.output, onto)
     }
 }

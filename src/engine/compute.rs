@@ -1,34 +1,14 @@
 //! Where the arithmetic runs, and the few operations that differ by device.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
 
 use candle_core::{DType, Device, Tensor};
 
 use super::{batch::Ancestry, cpu, portable};
 use crate::{
     checkpoint::{Activation, NormKind},
-    domain::{Code, Error, Result},
+    domain::{Result, Rows},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeviceChoice {
-    Auto,
-    Cpu,
-    Cuda(usize),
-}
-
-impl FromStr for DeviceChoice {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match (text, text.strip_prefix("cuda:").map(str::parse)) {
-            ("auto", _) => Ok(Self::Auto),
-            ("cpu", _) => Ok(Self::Cpu),
-            (_, Some(Ok(index))) => Ok(Self::Cuda(index)),
-            _ => Err(Code::InvalidSettings.because(format!("the device {text:?} is not one of auto, cpu or cuda:N"))),
-        }
-    }
-}
 
 /// The shape of one layer's attention.
 #[derive(Clone, Copy)]
@@ -59,30 +39,34 @@ pub(super) struct Linear {
 pub struct Compute {
     pub(super) device: Device,
     /// Whether to use the fused CPU kernels rather than plain tensor operations.
-    fused: bool,
+    pub(super) fused: bool,
+    /// What matrices are converted to when loaded, and multiplied in. The CPU keeps the stored type, and widens it.
+    pub(super) matrix_type: Option<DType>,
     /// How many bytes a batch's activations may take.
     pub(super) batch_bytes: usize,
 }
 
 impl Compute {
     pub fn cpu() -> Self {
-        Self { device: Device::Cpu, fused: true, batch_bytes: 256 << 20 }
+        Self { device: Device::Cpu, fused: true, matrix_type: None, batch_bytes: 256 << 20 }
     }
 
-    pub fn new(choice: DeviceChoice) -> Result<Self> {
-        let cuda = |index| Device::new_cuda(index).map(|device| Self { device, fused: false, batch_bytes: 2 << 30 });
-        match choice {
-            DeviceChoice::Cpu => Ok(Self::cpu()),
-            DeviceChoice::Auto => Ok(cuda(0).unwrap_or_else(|_| Self::cpu())),
-            DeviceChoice::Cuda(index) => cuda(index).map_err(|error| {
-                let remedy = if cfg!(feature = "cuda") { "check the driver" } else { "build with `--features cuda`" };
-                Code::DeviceUnavailable
-                    .because(format!("cuda:{index} cannot be used ({error}); {remedy}, or pass --device cpu"))
-            }),
-        }
+    /// On the CPU device, a rehearsal: a GPU's operations, with its rounding.
+    pub(super) fn gpu(device: Device) -> Self {
+        let batch_bytes = if device.is_cpu() { Self::cpu().batch_bytes } else { 2 << 30 };
+        Self { device, fused: false, matrix_type: Some(DType::BF16), batch_bytes }
     }
 
-    /// The operations that a GPU runs, on the CPU, so that they can be checked without one.
+    /// Whether models are held in a GPU's memory, or as if they were.
+    pub fn is_gpu(&self) -> bool {
+        self.matrix_type.is_some()
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        self.batch_bytes
+    }
+
+    /// The operations that a GPU runs, on the CPU and in f32, so that they can be checked closely.
     pub fn portable() -> Self {
         Self { fused: false, ..Self::cpu() }
     }
@@ -93,12 +77,12 @@ impl Compute {
 
     /// The type in which matrices are multiplied. The residual stream is always f32.
     pub fn precision(&self) -> &'static str {
-        self.matrix_type().unwrap_or(DType::F32).as_str()
+        self.matrix_type.unwrap_or(DType::F32).as_str()
     }
 
-    /// What matrices are converted to when loaded. The CPU keeps the stored type.
-    pub(super) fn matrix_type(&self) -> Option<DType> {
-        self.device.is_cuda().then_some(DType::BF16)
+    pub(super) fn upload(&self, rows: Rows) -> Result<Tensor> {
+        let shape = (rows.count(), rows.width());
+        Ok(Tensor::from_vec(rows.into_values(), shape, &self.device)?)
     }
 
     /// The projection of each row, added `onto` the same row of another matrix if one is given.
@@ -106,7 +90,7 @@ impl Compute {
         if self.fused {
             return cpu::linear(input, linear, onto);
         }
-        let output = portable::linear(input, linear)?;
+        let output = portable::linear(input, linear, self.matrix_type.unwrap_or(DType::F32))?;
         Ok(if let Some(onto) = onto { (output + onto)? } else { output })
     }
 
@@ -116,7 +100,7 @@ impl Compute {
             output.resize(input.dim(0)? * linear.weight.dim(0)?, 0.0);
             return cpu::linear_into(input, linear, output, faer::Accum::Replace);
         }
-        *output = portable::linear(input, linear)?.flatten_all()?.to_vec1()?;
+        *output = self.linear(input, linear, None)?.flatten_all()?.to_vec1()?;
         Ok(())
     }
 
@@ -124,14 +108,18 @@ impl Compute {
         if self.fused { cpu::norm(input, norm) } else { portable::norm(input, norm) }
     }
 
-    /// With `gated`, the second half of each row multiplies the activation of the first.
-    pub(super) fn activate(&self, input: &Tensor, activation: Activation, gated: bool) -> Result<Tensor> {
-        let fusable = matches!(activation, Activation::Silu | Activation::GeluTanh);
-        if self.fused && fusable {
-            cpu::activate(input, activation, gated)
-        } else {
-            portable::activate(input, activation, gated)
+    /// An MLP's neurons. With `gated`, the second half of the projection multiplies the activation of the first.
+    pub(super) fn expand(
+        &self,
+        input: &Tensor,
+        linear: &Linear,
+        activation: Activation,
+        gated: bool,
+    ) -> Result<Tensor> {
+        if self.fused && matches!(activation, Activation::Silu | Activation::GeluTanh) {
+            return cpu::expand(input, linear, activation, gated);
         }
+        portable::activate(&self.linear(input, linear, None)?, activation, gated)
     }
 
     /// Each row attends to its ancestors and itself. A row of `qkv` is its queries, keys and
@@ -152,7 +140,7 @@ impl fmt::Display for Compute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.device.location() {
             candle_core::DeviceLocation::Cuda { gpu_id } => write!(f, "cuda:{gpu_id}"),
-            _ => f.write_str("cpu"),
+            _ => f.write_str(if self.is_gpu() { "rehearsal" } else { "cpu" }),
         }
     }
 }

@@ -84,6 +84,12 @@ fn widen<'a>(storage: &'a CpuStorage, range: std::ops::Range<usize>, buffer: &'a
     Ok(buffer)
 }
 
+/// `input · weightsᵀ`, on the calling thread.
+fn multiply(output: MatMut<'_, f32>, accumulate: Accum, input: MatRef<'_, f32>, weights: &[f32]) {
+    let weights = MatRef::from_row_major_slice(weights, output.ncols(), input.ncols());
+    matmul(output.transpose_mut(), accumulate, weights, input.transpose(), 1.0, Par::Seq);
+}
+
 pub(super) fn linear(input: &Tensor, linear: &Linear, onto: Option<&Tensor>) -> Result<Tensor> {
     let shape = (input.dim(0)?, linear.weight.dim(0)?);
     let (mut output, accumulate) = match onto {
@@ -103,8 +109,7 @@ pub(super) fn linear_into(input: &Tensor, linear: &Linear, output: &mut [f32], a
             parts.enumerate().try_for_each_init(Vec::new, |buffer, (task, part)| {
                 let first = whole.start + task * OUTPUTS_A_TASK * inputs;
                 let weights = widen(weights, first..first + part.ncols() * inputs, buffer)?;
-                let weights = MatRef::from_row_major_slice(weights, part.ncols(), inputs);
-                matmul(part.transpose_mut(), accumulate, weights, input.transpose(), 1.0, Par::Seq);
+                multiply(part, accumulate, input, weights);
                 Ok(())
             })
         })
@@ -134,24 +139,58 @@ pub(super) fn norm(input: &Tensor, norm: &Norm) -> Result<Tensor> {
     )
 }
 
-/// SiLU and the tanh form of GELU are both `x · sigmoid(ax + bx³)`.
-pub(super) fn activate(input: &Tensor, activation: Activation, gated: bool) -> Result<Tensor> {
+/// The projection and its activation in one step, a few neurons at a time, so that the projection
+/// never leaves the cache. SiLU and the tanh form of GELU are both `x · sigmoid(ax + bx³)`.
+pub(super) fn expand(input: &Tensor, linear: &Linear, activation: Activation, gated: bool) -> Result<Tensor> {
     let gelu = (8.0 / std::f32::consts::PI).sqrt();
     let (a, b) = if activation == Activation::Silu { (1.0, 0.0) } else { (gelu, gelu * 0.044_715) };
-    let width = input.dim(1)? / if gated { 2 } else { 1 };
-    map_rows(
-        input,
-        width,
-        #[inline(always)]
-        |row, output| {
-            for (output, &x) in output.iter_mut().zip(row) {
-                *output = x / (1.0 + simd::exp(-x * (a + b * x * x)));
-            }
-            for (output, up) in output.iter_mut().zip(&row[width..]) {
-                *output *= up;
-            }
-        },
-    )
+    let ((rows, inputs), halves) = (input.dims2()?, if gated { 2 } else { 1 });
+    let (neurons, bias) = (linear.weight.dim(0)? / halves, optional_values(linear.bias.as_ref())?);
+    let mut output = vec![0.0; rows * neurons];
+    with_values(input, |input| {
+        let input = MatRef::from_row_major_slice(input, rows, inputs);
+        with_storage(&linear.weight, |weights, whole| {
+            let parts = MatMut::from_row_major_slice_mut(&mut output, rows, neurons).par_col_chunks_mut(OUTPUTS_A_TASK);
+            parts.enumerate().try_for_each_init(
+                Default::default,
+                |(buffer, sums): &mut (_, [Vec<f32>; 2]), (task, part)| {
+                    let count = part.ncols();
+                    for (half, sums) in sums.iter_mut().enumerate().take(halves) {
+                        let first = half * neurons + task * OUTPUTS_A_TASK;
+                        let weights = widen(
+                            weights,
+                            whole.start + first * inputs..whole.start + (first + count) * inputs,
+                            buffer,
+                        )?;
+                        sums.resize(rows * count, 0.0);
+                        multiply(MatMut::from_row_major_slice_mut(sums, rows, count), Accum::Replace, input, weights);
+                        if let Some(bias) = bias.get(first..first + count) {
+                            sums.chunks_mut(count).for_each(|row| simd::add_scaled(row, 1.0, bias));
+                        }
+                    }
+                    let [active, up] = sums;
+                    vectorized(
+                        #[inline(always)]
+                        || {
+                            for x in active.iter_mut() {
+                                *x /= 1.0 + simd::exp(-*x * (a + b * *x * *x));
+                            }
+                            for (x, up) in active.iter_mut().zip(&*up) {
+                                *x *= up;
+                            }
+                        },
+                    );
+                    for (row, values) in part.row_iter_mut().zip(active.chunks(count)) {
+                        row.try_as_row_major_mut()
+                            .into_iter()
+                            .for_each(|row| row.as_slice_mut().copy_from_slice(values));
+                    }
+                    Ok(())
+                },
+            )
+        })
+    })?;
+    Ok(Tensor::from_vec(output, (rows, neurons), &Device::Cpu)?)
 }
 
 /// Turns each query and key head by its row's position.

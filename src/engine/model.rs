@@ -21,8 +21,6 @@ const MAX_TOKENS: usize = 4096;
 /// Past this many rows a batch of patches is no faster, only larger.
 const MAX_PATCH_ROWS: usize = 4096;
 
-const LOGITS_AT_ONCE: usize = 16 << 20;
-
 /// Keeps what it loads only if the model is resident.
 struct Slot<T>(Mutex<Option<Arc<T>>>);
 
@@ -75,11 +73,6 @@ impl Model {
         self.batch_rows().min(MAX_PATCH_ROWS)
     }
 
-    /// How many rows' logits to ask for at once.
-    pub fn logit_rows(&self) -> Result<usize> {
-        Ok(LOGITS_AT_ONCE / self.checkpoint.head()?.weight.rows())
-    }
-
     pub fn max_tokens(&self) -> usize {
         self.decoder.max_positions.min(MAX_TOKENS)
     }
@@ -121,11 +114,6 @@ impl Model {
         self.fetch(&self.blocks[layer], || Block::load(self, layer))
     }
 
-    pub(super) fn upload(&self, rows: Rows) -> Result<Tensor> {
-        let shape = (rows.count(), rows.width());
-        Ok(Tensor::from_vec(rows.into_values(), shape, &self.compute.device)?)
-    }
-
     pub(super) fn vector(&self, values: Vec<f32>) -> Result<Tensor> {
         Ok(Tensor::new(values, &self.compute.device)?)
     }
@@ -141,7 +129,7 @@ impl Model {
     pub(super) fn linear(&self, parts: &[&Affine]) -> Result<Linear> {
         let matrix = Weight::tensor(&parts.iter().map(|part| &part.weight).collect::<Vec<_>>())?;
         let weight =
-            matrix.to_device(&self.compute.device)?.to_dtype(self.compute.matrix_type().unwrap_or(matrix.dtype()))?;
+            matrix.to_device(&self.compute.device)?.to_dtype(self.compute.matrix_type.unwrap_or(matrix.dtype()))?;
         let mut bias = Vec::new();
         for part in parts {
             bias.extend(part.bias.as_ref().map_or_else(|| Ok(vec![0.0; part.weight.rows()]), |bias| bias.vector())?);
@@ -150,10 +138,17 @@ impl Model {
         Ok(Linear { weight, bias: biased.then(|| self.vector(bias)).transpose()? })
     }
 
+    pub(super) fn head(&self) -> Result<Arc<Linear>> {
+        self.fetch(&self.head, || self.linear(&[self.checkpoint.head()?]))
+    }
+
     /// Applies the output head to states that have had the final norm. `logits` receives a row for each.
     pub fn logits(&self, states: Rows, logits: &mut Vec<f32>) -> Result<()> {
-        let head = self.fetch(&self.head, || self.linear(&[self.checkpoint.head()?]))?;
-        self.compute.linear_into(&self.upload(states)?, &head, logits)?;
+        self.apply_head(&*self.head()?, states, logits)
+    }
+
+    pub(super) fn apply_head(&self, head: &Linear, states: Rows, logits: &mut Vec<f32>) -> Result<()> {
+        self.compute.linear_into(&self.compute.upload(states)?, head, logits)?;
         if let Some(cap) = self.decoder.logit_cap {
             logits.par_chunks_mut(1 << 16).for_each(|logits| {
                 simd::vectorized(

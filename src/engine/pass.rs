@@ -1,21 +1,21 @@
 //! A batch on its way through the decoder. The caller steps it, reading and patching between layers.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::{Batch, Model, RowId, batch::Ancestry, compute::Heads};
+use super::{Batch, Model, RowId, batch::Ancestry, block::Block, compute::Heads};
 use crate::{
     checkpoint::{Role, Rotary},
-    domain::{Progress, Result, Rows, ensure, simd},
+    domain::{Progress, Result, Rows, ensure},
 };
 
 /// Rows that go through a layer's matrices together. It bounds the MLP's memory and the wait for a cancel.
 const TILE: usize = 512;
 
 pub struct Pass<'m> {
-    model: &'m Model,
+    pub(super) model: &'m Model,
     /// The residual stream, a row a token.
     residual: Tensor,
     ancestry: Ancestry,
@@ -29,7 +29,7 @@ impl<'m> Pass<'m> {
     pub fn start(model: &'m Model, batch: &Batch) -> Result<Self> {
         let look_up = |role, rows: &[u32]| {
             let rows: Vec<usize> = rows.iter().map(|&row| row as usize).collect();
-            model.upload(model.checkpoint().get(role, None)?.weight.select(&rows)?)
+            model.compute.upload(model.checkpoint().get(role, None)?.weight.select(&rows)?)
         };
         let positions = &batch.ancestry.positions;
         let mut residual = (look_up(Role::Embedding, &batch.tokens)? * model.decoder.embedding_scale)?;
@@ -41,13 +41,26 @@ impl<'m> Pass<'m> {
             .decoder
             .rotaries
             .iter()
-            .map(|rotary| model.upload(rotation_table(rotary, last)))
+            .map(|rotary| model.compute.upload(rotation_table(rotary, last)))
             .collect::<Result<_>>()?;
         Ok(Self { model, residual, ancestry: batch.ancestry.clone(), rotations, layers_done: 0 })
     }
 
     /// Runs the next block.
     pub fn advance(&mut self, progress: &Progress) -> Result<()> {
+        let (block, attended) = self.attend(progress)?;
+        self.finish(&block, &attended, progress)
+    }
+
+    /// Runs one last block, in which the other rows only lend their keys and values. From then on
+    /// the pass holds just these rows, numbered from 0.
+    pub(super) fn advance_only(&mut self, rows: &[RowId], progress: &Progress) -> Result<()> {
+        let (block, attended) = self.attend(progress)?;
+        self.residual = gather(&self.residual, rows)?;
+        self.finish(&block, &gather(&attended, rows)?, progress)
+    }
+
+    fn attend(&self, progress: &Progress) -> Result<(Arc<Block>, Tensor)> {
         let (model, decoder) = (self.model, &self.model.decoder);
         let (block, attention) = (model.block(self.layers_done)?, decoder.attention[self.layers_done]);
         let qkv =
@@ -62,15 +75,19 @@ impl<'m> Pass<'m> {
         };
         let attended =
             model.compute.attend(qkv, heads, attention.rotary.map(|rotary| &self.rotations[rotary]), &self.ancestry)?;
+        Ok((block, attended))
+    }
+
+    fn finish(&mut self, block: &Block, attended: &Tensor, progress: &Progress) -> Result<()> {
         self.residual = self.by_tile(progress, |first, count| {
-            block.finish(model, &self.residual.narrow(0, first, count)?, &attended.narrow(0, first, count)?)
+            block.finish(self.model, &self.residual.narrow(0, first, count)?, &attended.narrow(0, first, count)?)
         })?;
         self.layers_done += 1;
         Ok(())
     }
 
     fn by_tile(&self, progress: &Progress, work: impl Fn(usize, usize) -> Result<Tensor> + Sync) -> Result<Tensor> {
-        let rows = self.ancestry.len();
+        let rows = self.residual.dim(0)?;
         // With rows enough, each thread takes tiles of its own and never waits for another.
         let (needed, threads) = (rows.div_ceil(TILE), rayon::current_num_threads());
         let tiles = if rows >= threads * TILE / 3 { needed.next_multiple_of(threads) } else { needed };
@@ -83,19 +100,18 @@ impl<'m> Pass<'m> {
         Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
     }
 
-    fn gather(&self, rows: &[RowId]) -> Result<Tensor> {
-        let rows = Tensor::from_iter(rows.iter().map(|&row| row as u32), self.residual.device())?;
-        Ok(self.residual.index_select(&rows, 0)?)
-    }
-
     /// These rows of the residual stream.
     pub fn read(&self, rows: &[RowId]) -> Result<Rows> {
-        self.download(self.gather(rows)?)
+        self.download(gather(&self.residual, rows)?)
     }
 
     /// These rows after the final norm.
     pub fn read_normed(&self, rows: &[RowId]) -> Result<Rows> {
-        self.download(self.model.compute.norm(&self.gather(rows)?, &self.model.norm(Role::FinalNorm, None)?)?)
+        self.download(self.normed(rows)?)
+    }
+
+    pub(super) fn normed(&self, rows: &[RowId]) -> Result<Tensor> {
+        self.model.compute.norm(&gather(&self.residual, rows)?, &self.model.norm(Role::FinalNorm, None)?)
     }
 
     fn download(&self, states: Tensor) -> Result<Rows> {
@@ -119,19 +135,23 @@ impl<'m> Pass<'m> {
         if branches.is_empty() {
             return Ok(first);
         }
-        let mut patched = self.read(&branches.concat())?;
-        for (rows, shift) in branches.iter().zip(shifts.iter()) {
+        let mut owners = Vec::new();
+        for (owner, rows) in branches.iter().enumerate() {
             let mut copies = HashMap::new();
             for &row in *rows {
                 let parent = self.ancestry.parent(row).map(|parent| copies.get(&parent).copied().unwrap_or(parent));
-                let copy = self.ancestry.push(parent);
-                copies.insert(row, copy);
-                simd::add_scaled(patched.row_mut(copy - first), 1.0, shift);
+                copies.insert(row, self.ancestry.push(parent));
+                owners.push(owner);
             }
         }
-        self.residual = Tensor::cat(&[&self.residual, &self.model.upload(patched)?], 0)?;
+        let shifts = gather(&self.model.compute.upload(shifts.clone())?, &owners)?;
+        self.residual = Tensor::cat(&[&self.residual, &(gather(&self.residual, &branches.concat())? + shifts)?], 0)?;
         Ok(first)
     }
+}
+
+fn gather(matrix: &Tensor, rows: &[usize]) -> Result<Tensor> {
+    Ok(matrix.index_select(&Tensor::from_iter(rows.iter().map(|&row| row as u32), matrix.device())?, 0)?)
 }
 
 /// Each position's cosines and then its sines, worked out in f64.

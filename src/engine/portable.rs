@@ -1,6 +1,6 @@
 //! The engine's operations as plain tensor arithmetic, for any device.
 
-use candle_core::{D, DType, Tensor};
+use candle_core::{DType, Tensor};
 
 use super::{
     batch::Ancestry,
@@ -14,12 +14,15 @@ use crate::{
 /// How many keys' values attention gathers at a time.
 const GATHERED_VALUES: usize = 64 << 20;
 
-fn add_bias(output: Tensor, bias: &Option<Tensor>) -> Result<Tensor> {
+pub(super) fn add_bias(output: Tensor, bias: &Option<Tensor>) -> Result<Tensor> {
     Ok(if let Some(bias) = bias { output.broadcast_add(bias)? } else { output })
 }
 
-pub(super) fn linear(input: &Tensor, linear: &Linear) -> Result<Tensor> {
-    let dtype = if input.device().is_cpu() { DType::F32 } else { linear.weight.dtype() };
+pub(super) fn soft_cap(values: &Tensor, cap: f64) -> Result<Tensor> {
+    Ok(((values / cap)?.tanh()? * cap)?)
+}
+
+pub(super) fn linear(input: &Tensor, linear: &Linear, dtype: DType) -> Result<Tensor> {
     let product = input.to_dtype(dtype)?.matmul(&linear.weight.to_dtype(dtype)?.t()?)?;
     add_bias(product.to_dtype(DType::F32)?, &linear.bias)
 }
@@ -87,10 +90,10 @@ pub(super) fn attend(qkv: &Tensor, heads: Heads, rotation: Option<&Tensor>, rows
         let asking =
             turned.narrow(0, first, taken)?.narrow(1, 0, queries)?.reshape((taken, keys, queries / keys, width))?;
         let scores = (asking.contiguous()?.matmul(&gather(&all_keys)?.t()?)? * scale)?;
-        let scores = if let Some(cap) = cap { ((scores / cap)?.tanh()? * cap)? } else { scores };
+        let scores = if let Some(cap) = cap { soft_cap(&scores, cap)? } else { scores };
         let scores = scores.broadcast_add(&Tensor::from_vec(mask, (taken, 1, 1, length), device)?)?;
         outputs.push(
-            candle_nn::ops::softmax(&scores, D::Minus1)?
+            candle_nn::ops::softmax_last_dim(&scores)?
                 .matmul(&gather(&all_values)?)?
                 .reshape((taken, queries * width))?,
         );

@@ -59,14 +59,17 @@ impl Model {
                 (first_spans[*index]..).zip(sequences[*index].spans.iter().map(|span| &rows[span.clone()]))
             });
             let spans = spans.collect_vec();
-            let rows = spans.iter().flat_map(|(_, rows)| *rows).copied().collect_vec();
+            let mut rows = spans.iter().flat_map(|(_, rows)| *rows).copied().collect_vec();
             if rows.is_empty() {
                 continue;
             }
             let mut pass = Pass::start(self, batch)?;
             for depth in 0..=deepest {
                 progress.step(done * (deepest + 1) + depth * batch.rows(), total * (deepest + 1))?;
-                if depth > 0 {
+                if depth > 0 && depth == deepest && rows.len() < batch.rows() {
+                    pass.advance_only(&rows, progress)?;
+                    rows = (0..rows.len()).collect();
+                } else if depth > 0 {
                     pass.advance(progress)?;
                 }
                 for site in sites.iter().positions(|site| site.depth() == depth) {

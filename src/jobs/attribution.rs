@@ -70,17 +70,32 @@ impl Request for AttributionRequest {
         Ok(())
     }
 
+    fn models(&self) -> Vec<&ModelName> {
+        vec![&self.suspect]
+    }
+
+    fn references(&self) -> Vec<&ModelName> {
+        self.against.iter().flatten().chain(&self.claimed_base).unique().collect()
+    }
+
+    fn reading_share(&self) -> f64 {
+        if self.depth == Depth::Full { 0.2 } else { 0.6 }
+    }
+
+    fn is_whole(result: &Self::Output) -> bool {
+        let mut candidates = result.findings.candidates.iter();
+        candidates.all(|candidate| candidate.signature_error.is_none() && candidate.skipped_looks.is_empty())
+    }
+
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {
         let (full, against) = (self.depth == Depth::Full, self.against.unwrap_or_default());
-        let weights = progress.span(0.0, if full { 0.35 } else { 1.0 });
-        let suspect = session.open(&self.suspect, &weights.span(0.0, 0.25))?;
+        let (suspect, compute) = (session.model(&self.suspect)?, session.compute());
         suspect.checkpoint.vocabulary().map_err(|error| error.about(&self.suspect))?;
 
         let (mut references, mut unread, mut stands_for_claim) =
             (Vec::<Reference>::new(), Vec::new(), self.claimed_base.clone());
-        let names = against.iter().chain(&self.claimed_base).unique().collect_vec();
-        for (index, &name) in names.iter().enumerate() {
-            match session.reference(name, &weights.span(0.25, 0.6).part(index, names.len())) {
+        for (index, (name, read)) in session.gathered_references().into_iter().enumerate() {
+            match read {
                 // The claimed base may be one of the references under another name.
                 Ok(claimed)
                     if index >= against.len()
@@ -89,8 +104,7 @@ impl Request for AttributionRequest {
                     stands_for_claim = Some(same.name.clone())
                 }
                 Ok(reference) => references.push(reference),
-                Err(error) if error.stops_the_job() => return Err(error),
-                Err(error) => unread.push(Candidate::unread(name.clone(), error)),
+                Err(error) => unread.push(Candidate::unread(name, error)),
             }
         }
         let fingerprints = references.iter().map(|reference| &*reference.fingerprint).collect_vec();
@@ -98,10 +112,11 @@ impl Request for AttributionRequest {
             &suspect.checkpoint,
             &fingerprints,
             self.depth,
-            &weights.span(0.6, 1.0).named("matching neurons"),
+            &compute,
+            &progress.span(0.0, if full { 0.2 } else { 1.0 }).named("matching neurons"),
         )?;
         if full {
-            look_again(session, &suspect, &references, &mut inquiry, &progress.span(0.35, 0.55))?;
+            look_again(session, &suspect, &references, &mut inquiry, &progress.span(0.2, 0.45))?;
         }
         let candidate = |Reference { name, digest, source, card, .. }: &Reference| Candidate {
             digest: Some(*digest),
@@ -113,7 +128,7 @@ impl Request for AttributionRequest {
         let calibration = inquiry.judge(&mut candidates)?;
         if full && !references.is_empty() {
             let set = session.dataset::<ProbeSet>(self.probe_set.as_deref())?;
-            add_signatures(session, &suspect, &references, &mut candidates, &set, &progress.span(0.55, 1.0))?;
+            add_signatures(session, &suspect, &references, &mut candidates, &set, &progress.span(0.45, 1.0))?;
         }
         candidates.extend(unread);
 

@@ -153,12 +153,12 @@ impl ComparisonRequest {
         let GeometryPlan { group, texts, settings, perplexity } = self.plan(&set)?;
         let views = self.models.iter().enumerate().map(|(index, name)| {
             let progress = progress.span(0.0, 0.8).part(index, self.models.len());
-            let opened = session.open(name, &progress.span(0.0, 0.2))?;
+            let opened = session.model(name)?;
             let depth = opened.checkpoint.spec.layers;
             let layers = self.layer.map_or(depth, |layer| layer.saturating_add(1));
             ensure!(layers <= depth, InvalidRequest, "{name} has only the layers 0 to {}", depth - 1);
             let prompts = group.discovery.prompts().chain(texts.iter().map(String::as_str));
-            let states = session.states(&opened, prompts, layers, &progress.span(0.2, 1.0))?;
+            let states = session.states(&opened, prompts, layers, &progress)?;
             View::of(name.clone(), group, &texts, &states, self.layer, settings, self.seed)
                 .map_err(|error| error.about(name))
         });
@@ -194,6 +194,10 @@ impl Request for ComparisonRequest {
             report.admit(session)?;
         }
         self.models.iter().try_for_each(|name| session.admit(name))
+    }
+
+    fn models(&self) -> Vec<&ModelName> {
+        self.models.iter().collect()
     }
 
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {

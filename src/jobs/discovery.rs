@@ -57,12 +57,16 @@ impl Request for DiscoveryRequest {
         session.admit(&self.model)
     }
 
+    fn models(&self) -> Vec<&ModelName> {
+        vec![&self.model]
+    }
+
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {
         let set = session.dataset(self.probe_set.as_deref())?;
         let (groups, settings) = self.plan(&set)?;
-        let opened = session.open(&self.model, &progress.span(0.0, 0.1))?;
+        let opened = session.model(&self.model)?;
         let prompts = groups.iter().flat_map(|group| group.prompts());
-        let states = session.states(&opened, prompts, opened.checkpoint.spec.layers, &progress.span(0.1, 0.9))?;
+        let states = session.states(&opened, prompts, opened.checkpoint.spec.layers, &progress.span(0.0, 0.9))?;
         let (discovery, zones) =
             discover(&groups, &states, settings, &progress.span(0.9, 1.0).named("finding subspaces"))?;
         let subspaces = Artifact {

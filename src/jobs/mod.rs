@@ -1,10 +1,11 @@
 //! Job kinds, and the worker that runs them.
 //!
-//! A kind is a request type that implements [`Request`], an entry in [`for_each_kind`], and a route.
+//! A kind is a request type that implements [`Request`], an entry in [`with_request_type`], and a route.
 
 pub mod attribution;
 pub mod comparison;
 pub mod discovery;
+mod execute;
 pub mod model;
 pub mod projection;
 mod runner;
@@ -17,12 +18,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
-pub use worker::Workers;
+
+pub use self::{
+    execute::{Finished, admit_standalone, execute},
+    worker::Workers,
+};
 
 use crate::{
-    domain::{Artifact, Code, Digest, Error, JobKind, Label, Lane, Progress, Result, ensure, fail},
+    domain::{Artifact, Code, Error, JobKind, Label, Lane, ModelName, Progress, Result, ensure},
     library::{Library, Reproduction, Session},
-    store::{NewJob, Project},
+    store::{NewJob, Project, Sent, tag},
 };
 
 /// The most texts that a request may hold, and the longest of them.
@@ -42,22 +47,47 @@ pub trait Request: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Refuses at once what is sure to fail, and fixes what the request's names stand for.
     fn admit(&mut self, session: &Session) -> Result<()>;
 
+    /// These are read before it runs, the main one first,
+    fn models(&self) -> Vec<&ModelName>;
+
+    /// and beside them the fingerprints of these.
+    fn references(&self) -> Vec<&ModelName> {
+        Vec::new()
+    }
+
+    /// Roughly how much of its time that reading takes.
+    fn reading_share(&self) -> f64 {
+        0.05
+    }
+
+    /// Whether its result depends only on those and on stored things, so that an earlier job's will do.
+    fn is_repeatable(&self) -> bool {
+        true
+    }
+
+    /// Whether nothing was left out of a result that might be had another time.
+    fn is_whole(_: &Self::Output) -> bool {
+        true
+    }
+
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)>;
 }
 
-/// Something to be done with each request type.
-pub trait KindVisitor {
-    fn visit<R: Request>(&mut self);
+/// Something to be done with a request type.
+pub trait KindVisitor<T> {
+    fn visit<R: Request>(self) -> T;
 }
 
-pub fn for_each_kind(visitor: &mut impl KindVisitor) {
-    visitor.visit::<model::ModelRequest>();
-    visitor.visit::<attribution::AttributionRequest>();
-    visitor.visit::<discovery::DiscoveryRequest>();
-    visitor.visit::<sweep::SweepRequest>();
-    visitor.visit::<projection::ProjectionRequest>();
-    visitor.visit::<spectral::SpectralRequest>();
-    visitor.visit::<comparison::ComparisonRequest>();
+pub fn with_request_type<T>(kind: JobKind, visitor: impl KindVisitor<T>) -> T {
+    match kind {
+        JobKind::Model => visitor.visit::<model::ModelRequest>(),
+        JobKind::Attribution => visitor.visit::<attribution::AttributionRequest>(),
+        JobKind::Discovery => visitor.visit::<discovery::DiscoveryRequest>(),
+        JobKind::Sweep => visitor.visit::<sweep::SweepRequest>(),
+        JobKind::Projection => visitor.visit::<projection::ProjectionRequest>(),
+        JobKind::Spectral => visitor.visit::<spectral::SpectralRequest>(),
+        JobKind::Comparison => visitor.visit::<comparison::ComparisonRequest>(),
+    }
 }
 
 /// An analysis's findings, with what reproduces them.
@@ -103,61 +133,13 @@ fn check_texts(texts: &[String]) -> Result<()> {
 }
 
 /// Admits a request, and makes the row that its job starts as.
-pub async fn admit<R: Request>(
-    library: Arc<Library>,
-    project: Project,
-    mut request: R,
-    idempotency_key: Option<String>,
-    request_hash: Digest,
-) -> Result<NewJob> {
+pub async fn admit<R: Request>(library: Arc<Library>, project: Project, mut request: R, sent: Sent) -> Result<NewJob> {
     let check = move || {
-        let session = Session::admission(library, project);
+        let (owner, session) = (project.id, Session::admission(library, project));
         request.admit(&session)?;
-        let ((pins, inputs), label) = (session.into_claims(), request.label().cloned());
-        Ok(NewJob {
-            kind: R::KIND,
-            lane: request.lane(),
-            label,
-            request: serde_json::to_string(&request)?,
-            pins,
-            inputs,
-            idempotency_key,
-            request_hash,
-        })
+        let wants = request.models().first().map(|name| session.target(name)).transpose()?.map(|name| tag(owner, name));
+        let ((pins, inputs), label, lane) = (session.into_claims(), request.label().cloned(), request.lane());
+        Ok(NewJob { kind: R::KIND, lane, label, request: serde_json::to_string(&request)?, pins, inputs, wants, sent })
     };
     tokio::task::spawn_blocking(check).await.map_err(Error::internal)?
-}
-
-/// A job's result as JSON, and its artifacts.
-pub type Finished = (String, Vec<Artifact>);
-
-/// Runs a request on threads of its own, so that the system shares the cores fairly between a
-/// short job and a long one.
-fn execute<R: Request>(request: R, session: &Session, progress: &Progress) -> Result<Finished> {
-    let threads = rayon::ThreadPoolBuilder::new()
-        .thread_name(|index| format!("{}-{index}", R::KIND))
-        .build()
-        .map_err(Error::internal)?;
-    threads.install(|| {
-        let (output, artifacts) = request.run(session, progress)?;
-        Ok((serde_json::to_string(&output)?, artifacts))
-    })
-}
-
-/// Admits and runs one job with no database. It blocks.
-pub fn run_standalone(kind: JobKind, request: &[u8], library: Arc<Library>, progress: &Progress) -> Result<Finished> {
-    struct Run<'a>(JobKind, &'a [u8], Session, &'a Progress, Option<Result<Finished>>);
-    impl KindVisitor for Run<'_> {
-        fn visit<R: Request>(&mut self) {
-            let Self(kind, body, session, progress, outcome) = self;
-            if *kind == R::KIND {
-                let admitted =
-                    parse_request::<R>(body).and_then(|mut request| request.admit(session).map(|()| request));
-                *outcome = Some(admitted.and_then(|request| execute(request, session, progress)));
-            }
-        }
-    }
-    let mut run = Run(kind, request, Session::standalone(library), progress, None);
-    for_each_kind(&mut run);
-    run.4.unwrap_or_else(|| fail!(Internal, "no request type has the kind {kind}"))
 }

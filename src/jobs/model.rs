@@ -80,13 +80,24 @@ impl Request for ModelRequest {
         session.admit(&self.source)
     }
 
+    fn models(&self) -> Vec<&ModelName> {
+        vec![&self.source]
+    }
+
+    fn reading_share(&self) -> f64 {
+        if self.reference == Some(true) && self.depth == Depth::Full { 0.2 } else { 0.7 }
+    }
+
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
     fn run(self, session: &Session, progress: &Progress) -> Result<(RegisteredModel, Vec<Artifact>)> {
         let (reference, full) = (self.reference == Some(true), self.depth == Depth::Full);
-        let reading = if reference && full { 0.3 } else { 1.0 };
-        let opened = session.open(&self.source, &progress.span(0.0, 0.7 * reading))?;
+        let (opened, reading) = (session.model(&self.source)?, if full { 0.1 } else { 1.0 });
         let (_, card) = session.declared(&opened)?;
         if reference {
-            let fingerprint = session.fingerprint(&opened, &progress.span(0.7 * reading, reading))?;
+            let fingerprint = session.fingerprint(&opened, &progress.span(0.0, reading))?;
             let reference = Reference {
                 name: self.source.clone(),
                 digest: opened.digest,

@@ -68,6 +68,11 @@ impl Request for ProjectionRequest {
         session.admit(&ModelName::Content(subspaces.model())).map_err(|error| error.about("the discovery's model"))
     }
 
+    /// Its model is fixed by the discovery, and is read only if there is work to do.
+    fn models(&self) -> Vec<&ModelName> {
+        Vec::new()
+    }
+
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {
         let subspaces = self.subspaces(session)?;
         let targets = subspaces.targets(self.groups.as_deref(), self.layers.as_deref(), self.texts.len())?;

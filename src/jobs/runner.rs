@@ -1,28 +1,26 @@
-//! One attempt at one job: claim it, compute while reporting progress, and record how it ended.
+//! One attempt at one job: compute while reporting progress, and record how it ended.
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
-use super::{Finished, Request, execute};
+use super::execute::{Finished, execute};
 use crate::{
     domain::{Code, Error, Progress, Result, ensure},
     library::{Library, Session},
-    store::{Attempt, Claim, Ending, Pins, Store},
+    store::{Attempt, Claim, Claimed, Ending, RECHECK, Store},
 };
-
-/// A job that has taken this many workers with it is not tried again.
-const MAX_CRASHES: i32 = 3;
 
 /// How often progress is written and the cancel flag is read.
 const REPORT_EVERY: Duration = Duration::from_millis(200);
-
-/// How long a finished result waits for the database to come back.
-const SAVE_PATIENCE: Duration = Duration::from_secs(60);
+/// A job waits 1, 2, 4 ... seconds for the storage or the database to come back, about four minutes in all.
+const MAX_SETBACKS: i32 = 8;
+/// How long a server that is stopping waits for the database to take a job back.
+const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Runner {
@@ -32,61 +30,58 @@ pub struct Runner {
     pub stopping: CancellationToken,
 }
 
-impl std::fmt::Debug for Runner {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Runner")
-    }
-}
-
-/// How a stored request of some kind is run.
-pub type Compute = fn(&str, &Session, &Progress) -> Result<Finished>;
-
-pub fn compute<R: Request>(request: &str, session: &Session, progress: &Progress) -> Result<Finished> {
-    execute(serde_json::from_str::<R>(request)?, session, progress)
-}
-
 impl Runner {
-    /// An error here means that the outcome could not be recorded, and the queue tries again.
-    #[tracing::instrument(skip(self, compute))]
-    pub async fn attempt(&self, job: Uuid, compute: Compute) -> Result<()> {
-        let Some(Claim { attempt, request, pins, crashes, cancel_requested }) = self.store.claim(job).await? else {
-            return Ok(());
-        };
-        let started = Instant::now();
-        let outcome = if cancel_requested {
-            Err(Code::Cancelled.because("the job was cancelled"))
-        } else if crashes >= MAX_CRASHES {
-            Err(Code::WorkerCrashed.because(format!(
-                "{crashes} workers died while running this job, perhaps for lack of memory; it is not tried again"
-            )))
-        } else {
-            self.supervise(&attempt, request, pins, compute).await
-        };
-        let ending = match outcome {
-            Ok((result, artifacts)) => Ending::Succeeded { result, artifacts },
-            Err(error) if error.code == Code::Cancelled && self.stopping.is_cancelled() && !cancel_requested => {
-                tracing::info!("job handed back");
-                return attempt.hand_back().await;
+    #[tracing::instrument(skip_all, fields(job = %job.id))]
+    pub async fn attempt(self, Claim { attempt, job }: Claim) {
+        let (started, kind, setbacks) = (Instant::now(), job.kind, job.setbacks);
+        let ending = match self.stopping.run_until_cancelled(self.supervise(&attempt, job)).await {
+            Some(Ok(Finished { result, artifacts, memo, repeats })) => {
+                Ending::Succeeded { result, artifacts, memo, repeats }
             }
-            Err(error) if error.code == Code::Cancelled => Ending::Cancelled,
-            Err(error) if error.code == Code::Unavailable => return Err(error),
-            Err(error) => Ending::Failed(error),
+            Some(Err(error)) if error.code == Code::Unavailable && setbacks < MAX_SETBACKS => {
+                tracing::warn!(%error, "job set back");
+                Ending::HandedBack { wait: Some(Duration::from_secs(1 << setbacks)) }
+            }
+            Some(Err(error)) if error.code == Code::Cancelled => Ending::Cancelled,
+            Some(Err(error)) => {
+                self.leave_a_spoilt_gpu().await;
+                Ending::Failed(error)
+            }
+            None => Ending::HandedBack { wait: None },
         };
-        let recorded = self.save(&attempt, &ending).await?;
-        let seconds = started.elapsed().as_secs_f64();
-        match ending {
-            _ if !recorded => tracing::warn!("the job was taken over; this attempt's outcome is dropped"),
-            Ending::Succeeded { .. } => tracing::info!(seconds, "job succeeded"),
-            Ending::Failed(error) if error.code == Code::Internal => tracing::error!(%error, "job failed"),
-            Ending::Failed(error) => tracing::info!(code = %error.code, "job failed"),
-            Ending::Cancelled => tracing::info!(seconds, "job cancelled"),
+        let given_up = async {
+            self.stopping.cancelled().await;
+            tokio::time::sleep(GRACE).await
+        };
+        let recorded = tokio::select! {
+            recorded = save(&attempt, &ending) => recorded,
+            () = given_up => return tracing::warn!("the job could not be handed back, and will be recovered"),
+        };
+        let (seconds, status) = (started.elapsed().as_secs_f64(), ending.status());
+        match (recorded, &ending) {
+            (Err(error), _) => tracing::error!(%error, "the job's end could not be recorded"),
+            (Ok(false), _) => tracing::warn!("the job was taken over; this attempt's outcome is dropped"),
+            (_, Ending::Failed(error)) if error.code == Code::Internal => tracing::error!(%error, "job failed"),
+            (_, Ending::Failed(error)) => tracing::info!(code = %error.code, "job failed"),
+            (_, Ending::HandedBack { .. }) => tracing::info!("job handed back"),
+            _ => tracing::info!(seconds, "job {status}"),
         }
-        Ok(())
+        let labels = [("kind", kind.to_string()), ("outcome", status.to_string())];
+        metrics::histogram!("forebear_job_attempt_seconds", &labels).record(seconds);
+    }
+
+    /// After a CUDA fault every later call of this process fails, so only a new process can help.
+    async fn leave_a_spoilt_gpu(&self) {
+        let compute = self.library.compute().clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || compute.settle()).await {
+            tracing::error!(%error, "the GPU can no longer be used; exiting, so that the process is started anew");
+            std::process::exit(1);
+        }
     }
 
     /// Computes on other threads, while this task carries progress out and a cancel in.
-    async fn supervise(&self, attempt: &Attempt, request: String, pins: Pins, compute: Compute) -> Result<Finished> {
-        let (stop, latest) = (self.stopping.child_token(), Arc::new(Mutex::new((String::from("starting"), 0.0))));
+    async fn supervise(&self, attempt: &Attempt, job: Claimed) -> Result<Finished> {
+        let (stop, latest) = (CancellationToken::new(), Arc::new(Mutex::new((String::from("starting"), 0.0))));
         let _stop_if_dropped = stop.clone().drop_guard();
         let progress = Progress::new({
             let (stop, latest) = (stop.clone(), latest.clone());
@@ -98,10 +93,11 @@ impl Runner {
                 Ok(())
             }
         });
-        let session = Session::attempt(self.library.clone(), attempt.clone(), pins);
-        let mut work = tokio::task::spawn_blocking(move || compute(&request, &session, &progress));
+        let session = Session::attempt(self.library.clone(), attempt.clone(), job.pins.0, job.inputs);
+        let mut work =
+            tokio::task::spawn_blocking(move || execute(job.kind, &job.request, job.fresh, &session, &progress));
         loop {
-            if let Ok(ended) = tokio::time::timeout(REPORT_EVERY, &mut work).await {
+            if let Ok(ended) = timeout(REPORT_EVERY, &mut work).await {
                 return ended.unwrap_or_else(|panic| {
                     Err(Error::internal(format!("the computation failed unexpectedly: {panic}")))
                 });
@@ -112,17 +108,15 @@ impl Runner {
             }
         }
     }
+}
 
-    async fn save(&self, attempt: &Attempt, ending: &Ending) -> Result<bool> {
-        let deadline = Instant::now() + SAVE_PATIENCE;
-        loop {
-            match attempt.finish(ending).await {
-                Err(error) if error.code != Code::Unavailable => {
-                    return attempt.finish(&Ending::Failed(error.about("the result could not be stored"))).await;
-                }
-                Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_secs(1)).await,
-                outcome => return outcome,
-            }
+/// A finished result waits for as long as the database is away.
+async fn save(attempt: &Attempt, ending: &Ending) -> Result<bool> {
+    loop {
+        match attempt.finish(ending).await {
+            Err(error) if error.code == Code::Unavailable => tokio::time::sleep(RECHECK).await,
+            Err(error) => return attempt.finish(&Ending::Failed(error.about("the result could not be stored"))).await,
+            recorded => return recorded,
         }
     }
 }

@@ -260,6 +260,15 @@ impl Request for SpectralRequest {
         session.admit(&self.model)
     }
 
+    fn models(&self) -> Vec<&ModelName> {
+        vec![&self.model]
+    }
+
+    /// An autoencoder in a folder or on the Hub may have changed.
+    fn is_repeatable(&self) -> bool {
+        self.sae.as_ref().is_none_or(|name| !name.contains(':'))
+    }
+
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {
         let (subject, directions) = self.report(session, progress)?;
         Ok((Reported::new(subject.report, session, self.settings()), directions.into_iter().collect()))

@@ -46,7 +46,7 @@ impl SpectralRequest {
         let reached = |stage: usize| costs[..stage].iter().sum::<f64>() / costs.iter().sum::<f64>();
         let stage = |stage: usize| progress.span(reached(stage), reached(stage + 1));
 
-        let opened = session.open(&self.model, &stage(0).span(0.0, 0.4))?;
+        let opened = session.model(&self.model)?;
         let tokens = match (&self.corpus, &self.script) {
             (Some(name), _) => Some(text_tokens(
                 opened.checkpoint.tokenizer()?,
@@ -56,7 +56,7 @@ impl SpectralRequest {
             (None, Some(script)) => Some(script_tokens(script)?(opened.checkpoint.tokenizer()?)),
             (None, None) => None,
         };
-        let spectrum = session.spectrum(&opened, tokens.as_deref(), self.centre, &stage(0).span(0.4, 1.0))?;
+        let spectrum = session.spectrum(&opened, tokens.as_deref(), self.centre, &stage(0))?;
         let report = SpectralReport::new(spectrum.summary());
         let mut run = Run {
             request: self,

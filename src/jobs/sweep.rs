@@ -86,18 +86,26 @@ impl Request for SweepRequest {
         session.admit(&self.model)
     }
 
+    fn models(&self) -> Vec<&ModelName> {
+        vec![&self.model]
+    }
+
+    fn reading_share(&self) -> f64 {
+        0.02
+    }
+
     fn run(self, session: &Session, progress: &Progress) -> Result<(Self::Output, Vec<Artifact>)> {
         let set = session.dataset(self.probe_set.as_deref())?;
         let (groups, settings, grid) = self.plan(&set)?;
-        let opened = session.open(&self.model, &progress.span(0.0, 0.02))?;
+        let opened = session.model(&self.model)?;
         let layers = opened.checkpoint.spec.layers;
         grid.layers_of(layers)?;
         let donors = groups.iter().flat_map(|group| grid.donors.iter().flat_map(|donor| donor.prompts(group, &set)));
         let prompts =
             groups.iter().flat_map(|group| group.discovery.prompts().chain([group.anchor.as_str()])).chain(donors);
         // Capturing a group's prompts costs about as much as a seventh of its default grid.
-        let capturing = 0.15 / (grid.alphas.len() * grid.ks.len() * grid.bases().len()) as f64 + 0.02;
-        let states = session.states(&opened, prompts, layers, &progress.span(0.02, capturing))?;
+        let capturing = 0.15 / (grid.alphas.len() * grid.ks.len() * grid.bases().len()) as f64;
+        let states = session.states(&opened, prompts, layers, &progress.span(0.0, capturing))?;
         let model = session.engine(&opened)?;
         let sweep = Sweeper { model: &model, set: &set, states: &states, settings, grid: &grid }
             .run(&groups, &progress.span(capturing, 1.0))?;

@@ -1,63 +1,51 @@
-//! The queue library's workers: one for each lane.
+//! One device's worker: it takes jobs while it has room, and says that it is alive.
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use graphile_worker::{IntoTaskHandlerResult, TaskHandler, WorkerContext, WorkerOptions};
-use serde::{Deserialize, Serialize};
+use itertools::Itertools;
 use strum::IntoEnumIterator;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
-use super::{
-    KindVisitor, Request, for_each_kind,
-    runner::{Runner, compute},
-};
+use super::runner::Runner;
 use crate::{
-    domain::{Error, Lane, Result},
+    domain::{Lane, Result},
     library::Library,
-    store::{QUEUE_SCHEMA, Store, Ticket},
+    store::{DEAD_AFTER, Notices, RECHECK, Store},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
-const DEAD_AFTER: Duration = Duration::from_secs(15);
-
-/// How long a job has to notice that it is being handed back.
-const GRACE: Duration = Duration::from_secs(10);
-
-/// The task of one kind of job.
-#[derive(Serialize, Deserialize)]
-#[serde(transparent, bound = "")]
-struct Task<R> {
-    ticket: Ticket,
-    #[serde(skip)]
-    kind: PhantomData<R>,
-}
-
-impl<R: Request> TaskHandler for Task<R> {
-    const IDENTIFIER: &'static str = R::KIND.into_str();
-
-    async fn run(self, context: WorkerContext) -> impl IntoTaskHandlerResult {
-        let runner = context.get_ext::<Runner>().ok_or_else(|| Error::internal("the worker has no runner"))?;
-        runner.attempt(self.ticket.job, compute::<R>).await
-    }
-}
-
-struct Define(WorkerOptions);
-
-impl KindVisitor for Define {
-    fn visit<R: Request>(&mut self) {
-        self.0 = std::mem::take(&mut self.0).define_job::<Task<R>>();
-    }
-}
 
 pub struct Workers(JoinSet<()>);
 
+#[derive(Clone)]
+struct Worker {
+    id: Uuid,
+    runner: Runner,
+    notices: Notices,
+    /// Jobs at a time in each lane.
+    slots: usize,
+}
+
 impl Workers {
-    /// Works until `stopping`, and then hands the running jobs back.
-    pub async fn start(store: Store, library: Arc<Library>, stopping: CancellationToken) -> Result<Self> {
-        store.requeue_stranded_jobs().await?;
-        let runner = Runner { store, library, stopping };
-        Ok(Self(Lane::iter().map(|lane| keep_working(runner.clone(), lane)).collect()))
+    /// One for each library, which has a device. They work until `stopping`, and then hand their jobs back.
+    pub async fn start(
+        store: &Store,
+        libraries: &[Arc<Library>],
+        notices: &Notices,
+        stopping: &CancellationToken,
+    ) -> Result<Self> {
+        let mut tasks = JoinSet::new();
+        for library in libraries {
+            // Two, so that a download does not hold up the lane. On a GPU they would only compete for its memory.
+            let slots = if library.compute().is_gpu() { 1 } else { 2 };
+            let runner = Runner { store: store.clone(), library: library.clone(), stopping: stopping.clone() };
+            let worker = Worker { id: Uuid::now_v7(), runner, notices: notices.clone(), slots };
+            worker.beat().await?;
+            tasks.spawn(worker.work());
+        }
+        Ok(Self(tasks))
     }
 
     pub async fn stopped(self) {
@@ -65,36 +53,57 @@ impl Workers {
     }
 }
 
-/// The library's worker gives up when it loses the database, so it is built again.
-async fn keep_working(runner: Runner, lane: Lane) {
-    while !runner.stopping.is_cancelled() {
-        if let Err(error) = work(&runner, lane).await {
-            tracing::warn!(%error, %lane, "the worker stopped; starting it again");
-            runner.stopping.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
+impl Worker {
+    async fn work(self) {
+        let (stopping, mut running) = (&self.runner.stopping, JoinSet::new());
+        // A claim is never dropped halfway, which would leave its job to be counted as a crash.
+        tokio::join!(self.take_jobs(&mut running), stopping.run_until_cancelled(self.keep_beating()));
+        running.join_all().await;
+        timeout(HEARTBEAT, self.runner.store.retire(self.id)).await.ok();
+    }
+
+    async fn take_jobs(&self, running: &mut JoinSet<()>) {
+        let (Runner { store, library, stopping }, mut queued) = (&self.runner, self.notices.queued.subscribe());
+        let mut lanes = HashMap::new();
+        while !stopping.is_cancelled() {
+            let free = Lane::iter().filter(|lane| lanes.values().filter(|busy| *busy == lane).count() < self.slots);
+            match store.claim(self.id, &free.collect_vec(), &library.holds()).await {
+                Ok(Some(claim)) => {
+                    let lane = claim.job.lane;
+                    lanes.insert(running.spawn(self.runner.clone().attempt(claim)).id(), lane);
+                    continue;
+                }
+                Ok(None) => {}
+                Err(error) => tracing::warn!(%error, "the queue cannot be read"),
+            }
+            tokio::select! {
+                Some(ended) = running.join_next_with_id() => {
+                    lanes.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
+                    self.notices.residency.send_replace(());
+                }
+                _ = timeout(RECHECK, queued.changed()) => {}
+                () = stopping.cancelled() => {}
+            }
         }
     }
-}
 
-async fn work(runner: &Runner, lane: Lane) -> Result<()> {
-    let mut options = Define(WorkerOptions::default());
-    for_each_kind(&mut options);
-    let options = Lane::iter()
-        .filter(|other| *other != lane)
-        .fold(options.0, |options, other| options.add_forbidden_flag(&other.to_string()));
-    let worker = options
-        .pg_pool(runner.store.pool.clone())
-        .schema(QUEUE_SCHEMA)
-        // Two, so that a download does not hold up the lane.
-        .concurrency(2)
-        .heartbeat_interval(HEARTBEAT)
-        .sweep_interval(HEARTBEAT)
-        .sweep_threshold(DEAD_AFTER)
-        .recovery_delay(Duration::ZERO)
-        .listen_os_shutdown_signals(false)
-        .shutdown_signal(runner.stopping.clone().cancelled_owned())
-        .shutdown_grace_period(GRACE)
-        .shutdown_interrupted_job_retry_delay(Duration::ZERO)
-        .add_extension(runner.clone())
-        .init();
-    worker.await.map_err(Error::internal)?.run().await.map_err(Error::internal)
+    async fn keep_beating(&self) {
+        let mut residency = self.notices.residency.subscribe();
+        loop {
+            timeout(HEARTBEAT, residency.changed()).await.ok();
+            if let Err(error) = self.beat().await {
+                tracing::warn!(%error, "the heartbeat failed");
+            }
+        }
+    }
+
+    async fn beat(&self) -> Result<()> {
+        let Runner { store, library, .. } = &self.runner;
+        // What is evicted is reported at once.
+        while library.obey(&store.heartbeat(self.id, &library.status(), self.slots, &library.holds()).await?) {}
+        if let recovered @ 1.. = store.recover_jobs(DEAD_AFTER).await? {
+            tracing::warn!(recovered, "took back the jobs of a silent worker");
+        }
+        Ok(())
+    }
 }

@@ -82,7 +82,13 @@ impl Session {
     ) -> Result<Spectrum> {
         let key = format!("spectrum {SPECTRUM_VERSION} {}", Digest::of(serde_json::to_vec(&(tokens, centre))?));
         let file = self.derived(opened.digest, &key, || {
-            let file = Spectrum::compute(&opened.checkpoint, tokens, centre, &progress.named("finding the spectrum"))?;
+            let file = Spectrum::compute(
+                &opened.checkpoint,
+                &self.compute(),
+                tokens,
+                centre,
+                &progress.named("finding the spectrum"),
+            )?;
             opened.checkpoint.files().check_unchanged().map(|()| file)
         });
         Spectrum::read(file?)

@@ -27,11 +27,7 @@ fn sections() -> Result<[(&'static str, String); 2]> {
 }
 
 pub async fn export(project: &Project, model: &ModelRow) -> Result<Vec<u8>> {
-    let stored = match project.fingerprint_version(model.digest).await? {
-        Some(version) => project.fingerprint(model.digest, version).await?,
-        None => None,
-    };
-    let Some(stored) = stored else {
+    let Some((_, stored)) = project.fingerprint(model.digest).await? else {
         fail!(NotFound, "{} has no fingerprint; register it with \"reference\": true", model.name)
     };
     let fingerprint = Bundle::<Value>::open(stored)?;

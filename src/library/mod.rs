@@ -4,14 +4,20 @@ mod base;
 mod datasets;
 mod derived;
 pub mod exchange;
+mod gather;
 mod pool;
 mod references;
+mod residency;
 mod resolve;
 mod session;
 mod states;
 pub mod upload;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use tokio::runtime::Handle;
@@ -29,7 +35,7 @@ use crate::{
         folder::Roots,
         hub::{Hub, HubSettings},
     },
-    domain::{Digest, Error, Result},
+    domain::{Digest, Error, ModelName, Result},
     engine::{Compute, PromptStates},
 };
 
@@ -42,11 +48,13 @@ pub struct LibrarySettings {
     pub runs_jobs: bool,
     pub hub: HubSettings,
     pub compute: Compute,
-    /// Bytes of resident weights. Cached states and fingerprints may each take a quarter as much.
+    /// Bytes of main memory for a job's states. Cached states and fingerprints may each take a quarter as much.
     pub memory_budget: u64,
+    /// Bytes of resident weights, on the device.
+    pub pool_budget: u64,
 }
 
-/// What all of a process's jobs share.
+/// What all the jobs on one device share.
 pub struct Library {
     roots: Roots,
     runs_jobs: bool,
@@ -54,6 +62,8 @@ pub struct Library {
     compute: Compute,
     memory_budget: u64,
     pool: Pool,
+    /// What the names in recent jobs stood for, oldest first.
+    names: Mutex<VecDeque<(Key, ModelName)>>,
     states: Cache<(Key, String), PromptStates, ByBytes>,
     fingerprints: Cache<Key, Arc<Fingerprint>, ByBytes>,
     runtime: Handle,
@@ -90,22 +100,18 @@ where
 
 impl Library {
     pub fn new(settings: LibrarySettings, runtime: Handle) -> Result<Self> {
-        let LibrarySettings { roots, runs_jobs, hub, compute, memory_budget } = settings;
+        let LibrarySettings { roots, runs_jobs, hub, compute, memory_budget, pool_budget } = settings;
         Ok(Self {
             roots: Roots::new(&roots)?,
             runs_jobs,
             hub: Hub::new(hub, runtime.clone()),
             compute,
             memory_budget,
-            pool: Pool::new(memory_budget),
+            pool: Pool::new(pool_budget),
+            names: Mutex::default(),
             states: cache(memory_budget / 4)?,
             fingerprints: cache(memory_budget / 4)?,
             runtime,
         })
-    }
-
-    /// Lets go of resident models whose files were deleted, so that the disk space is freed.
-    pub fn release_deleted(&self) {
-        self.pool.retain(|model| !model.checkpoint().files().with_base().any(|file| file.is_deleted()));
     }
 }

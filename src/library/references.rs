@@ -11,6 +11,7 @@ use crate::{
     domain::{Digest, ModelName, Progress, Result},
 };
 
+#[derive(Clone)]
 pub struct Reference {
     pub name: ModelName,
     pub digest: Digest,
@@ -23,7 +24,7 @@ pub struct Reference {
 impl Session {
     /// A stored fingerprint stands without its model, so a registered reference's files are read only
     /// to bring an older one up to date. If they are gone, the older one serves.
-    pub fn reference(&self, name: &ModelName, progress: &Progress) -> Result<Reference> {
+    pub(super) fn read_reference(&self, name: &ModelName, progress: &Progress) -> Result<Reference> {
         let known = self.reference_digest(name)?;
         let stored = known.map(|digest| self.stored_fingerprint(digest)).transpose()?.flatten();
         let is_imported = |fingerprint: &Fingerprint| Some(fingerprint.model()) != known;
@@ -45,9 +46,8 @@ impl Session {
     }
 
     fn registration(&self, name: &ModelName, digest: Digest) -> Result<Option<(ModelName, Card)>> {
-        let row =
-            self.remembered(async |project| project.model(&name.to_string()).await)?.filter(|row| row.digest == digest);
-        row.map(|row| Ok((row.source, serde_json::from_value(row.card.0)?))).transpose()
+        let row = self.remembered(async |project| project.registration(name, digest).await)?;
+        row.map(|(source, card)| Ok((source, serde_json::from_str(&card)?))).transpose()
     }
 
     /// The card that came with the files. For a model named by its content, that of its registration, with its source.
@@ -65,22 +65,16 @@ impl Session {
     fn stored_fingerprint(&self, digest: Digest) -> Result<Option<Arc<Fingerprint>>> {
         self.seed()?;
         // The model may have been deleted since it was cached, and its fingerprint must then be stored anew.
-        let Some(version) = self.remembered(async |project| project.fingerprint_version(digest).await)? else {
+        let Some((version, file)) = self.remembered(async |project| project.fingerprint(digest).await)? else {
             return Ok(None);
         };
-        if let Some(cached) =
-            self.library.fingerprints.get(&self.key(digest)).filter(|cached| cached.version() == version)
-        {
+        let (cache, key) = (&self.library.fingerprints, self.key(digest));
+        if let Some(cached) = cache.get(&key).filter(|cached| cached.version() == version) {
             return Ok(Some(cached));
         }
-        let file = self.remembered(async |project| project.fingerprint(digest, version).await)?;
-        file.map(|file| Ok(self.cache_fingerprint(digest, Fingerprint::open(file)?))).transpose()
-    }
-
-    fn cache_fingerprint(&self, digest: Digest, fingerprint: Fingerprint) -> Arc<Fingerprint> {
-        let fingerprint = Arc::new(fingerprint);
-        self.library.fingerprints.insert(self.key(digest), fingerprint.clone());
-        fingerprint
+        let fingerprint = Arc::new(Fingerprint::open(file)?);
+        cache.insert(key, fingerprint.clone());
+        Ok(Some(fingerprint))
     }
 
     pub fn fingerprint(&self, opened: &Opened, progress: &Progress) -> Result<Arc<Fingerprint>> {

@@ -8,11 +8,11 @@ use super::{ModelRecord, Session};
 use crate::{
     checkpoint::{Checkpoint, Listing, ModelFiles, SourceFile, select},
     domain::{Code, Digest, Error, FileEntry, HubRepo, Location, Manifest, ModelName, Progress, Result, ensure, fail},
-    engine::Model,
     store::{Content, UploadFiles},
 };
 
 /// A model whose identity is known and whose weights are all finite.
+#[derive(Clone)]
 pub struct Opened {
     pub name: ModelName,
     pub digest: Digest,
@@ -67,7 +67,7 @@ impl Session {
     }
 
     /// What a name stands for in this job. A registered name becomes a digest.
-    pub(super) fn target(&self, name: &ModelName) -> Result<ModelName> {
+    pub fn target(&self, name: &ModelName) -> Result<ModelName> {
         let text = name.to_string();
         if let Some(pinned) = self.pinned(&text) {
             return pinned.parse();
@@ -99,7 +99,10 @@ impl Session {
 
     pub fn open(&self, name: &ModelName, progress: &Progress) -> Result<Opened> {
         let about = |error: Error| if error.stops_the_job() { error } else { error.about(name) };
-        self.open_as(name, Part::Whole, &progress.named(format!("reading {name}"))).map_err(about)
+        let asked = self.target(name).map_err(about)?;
+        let opened = self.open_as(name, Part::Whole, &progress.named(format!("reading {name}"))).map_err(about)?;
+        self.library.note_name(self.key(opened.digest), asked);
+        Ok(opened)
     }
 
     pub(super) fn open_as(&self, name: &ModelName, part: Part, progress: &Progress) -> Result<Opened> {
@@ -196,16 +199,19 @@ impl Session {
             ModelChanged,
             "its files have changed since it was registered; register it again"
         );
+        self.hold(digest)?;
+        let known = self.remembered(async |project| project.content(digest).await)?;
         match checked {
             Some(checked) => checked?,
-            None if self.remembered(async |project| project.content(digest).await)?.is_some() => {}
+            None if known.is_some() => {}
             None => checkpoint.check_finite(&progress)?,
         }
         checkpoint.files().check_unchanged()?;
-        self.hold(digest)?;
-        self.remembered(async |project| {
-            project.keep_content(&manifest, serde_json::to_string(&outline)?, Some(location)).await
-        })?;
+        if known.is_none_or(|known| !known.copies.contains(location)) {
+            self.remembered(async |project| {
+                project.keep_content(&manifest, serde_json::to_string(&outline)?, Some(location)).await
+            })?;
+        }
         let commit = if let Location::Hub { commit, .. } = location { Some(commit.clone()) } else { None };
         self.record(ModelRecord { model: name.clone(), digest, commit, outline });
         Ok(Opened {
@@ -259,20 +265,6 @@ impl Session {
 
     fn known_hash(&self, file: &SourceFile) -> Result<Option<Digest>> {
         stamp(file).map_or(Ok(None), |stamp| self.remembered(async |project| project.file_hash(&stamp).await))
-    }
-
-    /// The model, ready to run: from the pool if it is there, and into the pool if it fits.
-    pub fn engine(&self, opened: &Opened) -> Result<Arc<Model>> {
-        let (pool, key, bytes) = (&self.library.pool, self.key(opened.digest), opened.checkpoint.bytes());
-        if let Some(model) = pool.get(key).filter(|model| model.checkpoint().files().check_unchanged().is_ok()) {
-            return Ok(model);
-        }
-        let model = Model::new(opened.checkpoint.clone(), self.library.compute.clone(), pool.fits(bytes));
-        let model = Arc::new(model.map_err(|error| error.about(&opened.name))?);
-        if pool.fits(bytes) {
-            pool.insert(key, bytes, model.clone());
-        }
-        Ok(model)
     }
 }
 

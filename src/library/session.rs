@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Key, Library};
+use super::{Key, Library, gather::Gathered};
 use crate::{
     analysis::METHOD_VERSION,
     checkpoint::{HubDates, Outline},
     datasets::DatasetKind,
     domain::{Code, Digest, ModelName, Result, Seed},
+    engine::Model,
     store::{Attempt, Pins, Project},
 };
 
@@ -62,6 +63,10 @@ pub(super) struct Notes {
     pub dates: HashMap<ModelName, HubDates>,
     /// Prompts that were run through a model, as against found in the cache.
     pub computed_prompts: usize,
+    pub gathered: Gathered,
+    /// How often the job has run out of memory, and the model that it then keeps outside the pool.
+    pub back_offs: u32,
+    pub cramped: Option<(Digest, Arc<Model>)>,
 }
 
 pub struct Session {
@@ -84,9 +89,9 @@ impl Session {
         Self { project: Some(project), ..Self::standalone(library) }
     }
 
-    pub fn attempt(library: Arc<Library>, attempt: Attempt, pins: Pins) -> Self {
+    pub fn attempt(library: Arc<Library>, attempt: Attempt, pins: Pins, holds: Vec<String>) -> Self {
         let session = Self::admission(library, attempt.project.clone());
-        Self { attempt: Some(attempt), notes: Mutex::new(Notes { pins, ..Notes::default() }), ..session }
+        Self { attempt: Some(attempt), notes: Mutex::new(Notes { pins, holds, ..Notes::default() }), ..session }
     }
 
     pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -97,7 +102,7 @@ impl Session {
         (self.project.as_ref().map_or(Uuid::nil(), |project| project.id), digest)
     }
 
-    pub(super) fn has_store(&self) -> bool {
+    pub fn has_store(&self) -> bool {
         self.project.is_some()
     }
 
@@ -112,7 +117,7 @@ impl Session {
     }
 
     /// Reads or writes what the store keeps only to save work. With no store, nothing is there.
-    pub(super) fn remembered<T: Default>(&self, ask: impl AsyncFnOnce(&Project) -> Result<T>) -> Result<T> {
+    pub fn remembered<T: Default>(&self, ask: impl AsyncFnOnce(&Project) -> Result<T>) -> Result<T> {
         if self.has_store() { self.stored(ask) } else { Ok(T::default()) }
     }
 
@@ -122,7 +127,7 @@ impl Session {
 
     /// Fixes what a name stands for, for the rest of the job and any retry.
     pub(super) fn pin(&self, name: &str, value: String) -> Result<()> {
-        if let Some(attempt) = &self.attempt {
+        if let Some(attempt) = self.attempt.as_ref().filter(|_| self.pinned(name).as_ref() != Some(&value)) {
             self.library.runtime.block_on(attempt.pin(name, &value))?;
         }
         self.notes().pins.insert(name.into(), value);
@@ -132,6 +137,9 @@ impl Session {
     /// Spares a stored thing from deletion until the job is done.
     pub fn hold(&self, input: impl ToString) -> Result<()> {
         let input = input.to_string();
+        if self.notes().holds.contains(&input) {
+            return Ok(());
+        }
         if let Some(attempt) = &self.attempt {
             self.library.runtime.block_on(attempt.hold(&input))?;
         }

@@ -61,24 +61,17 @@ impl Project {
         format!("{}/contents/{}", self.id, digest.trim_start_matches("sha256:"))
     }
 
-    /// Where the file is on this machine, unless it has been lost.
-    pub async fn fingerprint(&self, digest: Digest, version: u32) -> Result<Option<PathBuf>> {
-        let sql = "SELECT blob FROM fingerprints WHERE (project_id, digest, version) = ($1, $2, $3)";
-        let key: Option<String> = sqlx::query_scalar(sql)
+    /// The newest that is stored: its version, and its file on this machine unless that has been lost.
+    pub async fn fingerprint(&self, digest: Digest) -> Result<Option<(u32, PathBuf)>> {
+        let sql = "SELECT version, blob FROM fingerprints WHERE (project_id, digest) = ($1, $2) ORDER BY version DESC LIMIT 1";
+        let row = sqlx::query_as::<_, (i32, String)>(sql)
             .bind(self.id)
             .bind(digest.to_string())
-            .bind(version as i32)
             .fetch_optional(&self.pool)
             .await?;
-        Ok(key.map(|key| self.blobs.local_path(&key)).transpose()?.filter(|path| path.is_file()))
-    }
-
-    /// The newest version that is stored.
-    pub async fn fingerprint_version(&self, digest: Digest) -> Result<Option<u32>> {
-        let sql = "SELECT max(version) FROM fingerprints WHERE (project_id, digest) = ($1, $2)";
-        let version: Option<i32> =
-            sqlx::query_scalar(sql).bind(self.id).bind(digest.to_string()).fetch_one(&self.pool).await?;
-        Ok(version.map(|version| version as u32))
+        let found =
+            row.map(|(version, key)| self.blobs.local_path(&key).map(|path| (version as u32, path))).transpose()?;
+        Ok(found.filter(|(_, path)| path.is_file()))
     }
 
     pub async fn keep_fingerprint(&self, digest: Digest, version: u32, file: Bytes) -> Result<()> {

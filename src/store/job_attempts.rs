@@ -1,11 +1,12 @@
 //! Jobs as workers see them. Every write is fenced by the attempt's number, so that a worker
 //! which was given up for dead cannot overwrite its successor.
 
-use sqlx::types::Json;
+use std::time::Duration;
+
 use uuid::Uuid;
 
-use super::{Pins, Project, Store, queue};
-use crate::domain::{Artifact, Error, JobStatus, Result};
+use super::Project;
+use crate::domain::{Artifact, Digest, Error, JobStatus, Result};
 
 /// One worker's turn at one job.
 #[derive(Clone)]
@@ -15,37 +16,29 @@ pub struct Attempt {
     pub number: i32,
 }
 
-pub struct Claim {
-    pub attempt: Attempt,
-    pub request: String,
-    pub pins: Pins,
-    /// Earlier attempts that ended without a word.
-    pub crashes: i32,
-    pub cancel_requested: bool,
-}
-
 pub enum Ending {
-    Succeeded { result: String, artifacts: Vec<Artifact> },
+    Succeeded {
+        result: String,
+        artifacts: Vec<Artifact>,
+        memo: Option<Digest>,
+        repeats: Option<Uuid>,
+    },
     Failed(Error),
     Cancelled,
+    /// To the queue. It does not count as a crash, but with a `wait` it counts as a setback.
+    HandedBack {
+        wait: Option<Duration>,
+    },
 }
 
-impl Store {
-    /// Starts a new attempt, unless the job is done or gone.
-    pub async fn claim(&self, job: Uuid) -> Result<Option<Claim>> {
-        let sql = "UPDATE jobs SET attempts = attempts + 1, crashes = crashes + (status = 'running')::int, status = 'running',
-                       phase = 'starting', fraction = 0, started_at = coalesce(started_at, now())
-                   WHERE id = $1 AND status IN ('queued', 'running')
-                   RETURNING project_id, attempts, request::text, pins, crashes, cancel_requested";
-        let row: Option<(Uuid, i32, String, Json<Pins>, i32, bool)> =
-            sqlx::query_as(sql).bind(job).fetch_optional(&self.pool).await?;
-        Ok(row.map(|(project, number, request, pins, crashes, cancel_requested)| Claim {
-            attempt: Attempt { project: self.project(project), job, number },
-            request,
-            pins: pins.0,
-            crashes,
-            cancel_requested,
-        }))
+impl Ending {
+    pub fn status(&self) -> JobStatus {
+        match self {
+            Self::Succeeded { .. } => JobStatus::Succeeded,
+            Self::Failed(_) => JobStatus::Failed,
+            Self::Cancelled => JobStatus::Cancelled,
+            Self::HandedBack { .. } => JobStatus::Queued,
+        }
     }
 }
 
@@ -58,7 +51,10 @@ macro_rules! fenced {
 impl Attempt {
     /// Records progress, and says whether to go on: not if the job was cancelled or taken over.
     pub async fn report(&self, phase: &str, fraction: f64) -> Result<bool> {
-        let query = sqlx::query_scalar(fenced!("phase = $3, fraction = $4", "RETURNING NOT cancel_requested"));
+        let query = sqlx::query_scalar(fenced!(
+            "phase = $3, fraction = $4, heard_at = now()",
+            "RETURNING NOT cancel_requested"
+        ));
         Ok(query
             .bind(self.job)
             .bind(self.number)
@@ -85,22 +81,27 @@ impl Attempt {
 
     /// Whether this attempt was still the job's own.
     pub async fn finish(&self, ending: &Ending) -> Result<bool> {
-        let (status, result, error, artifacts) = match ending {
-            Ending::Succeeded { result, artifacts } => (JobStatus::Succeeded, Some(result), None, artifacts.as_slice()),
-            Ending::Failed(error) => (JobStatus::Failed, None, Some(serde_json::to_string(error)?), &[][..]),
-            Ending::Cancelled => (JobStatus::Cancelled, None, None, &[][..]),
-        };
+        let (mut result, mut error, mut files, mut identity) = (None, None, &[][..], (None, None));
+        match ending {
+            Ending::Succeeded { result: json, artifacts, memo, repeats } => {
+                (result, files, identity) = (Some(json), artifacts, (memo.map(|memo| memo.hex()), *repeats));
+            }
+            Ending::Failed(cause) => error = Some(serde_json::to_string(cause)?),
+            Ending::Cancelled => {}
+            Ending::HandedBack { wait } => return self.hand_back(*wait).await,
+        }
         let mut transaction = self.project.pool.begin().await?;
         let sql = fenced!(
-            "status = $3, phase = $3, result = $4::json, error = $5::json, finished_at = now(),
+            "status = $3, phase = $3, result = $4::json, error = $5::json, memo = $6, repeats = $7, finished_at = now(),
              fraction = CASE $3 WHEN 'succeeded' THEN 1 ELSE fraction END",
             ""
         );
-        let query = sqlx::query(sql).bind(self.job).bind(self.number).bind(status.to_string()).bind(result).bind(error);
+        let query = sqlx::query(sql).bind(self.job).bind(self.number).bind(ending.status().to_string());
+        let query = query.bind(result).bind(error).bind(identity.0).bind(identity.1);
         if query.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(false);
         }
-        for artifact in artifacts {
+        for artifact in files {
             let query = sqlx::query("INSERT INTO artifacts (project_id, job_id, name, data) VALUES ($1, $2, $3, $4)");
             query
                 .bind(self.project.id)
@@ -114,16 +115,21 @@ impl Attempt {
         Ok(true)
     }
 
-    /// Puts the job back in the queue. It does not count as a crash.
-    pub async fn hand_back(&self) -> Result<()> {
-        let mut transaction = self.project.pool.begin().await?;
-        let query =
-            sqlx::query_as(fenced!("status = 'queued', phase = 'queued', fraction = 0", "RETURNING kind, lane"));
-        let row: Option<(String, String)> =
-            query.bind(self.job).bind(self.number).fetch_optional(&mut *transaction).await?;
-        if let Some((kind, lane)) = row {
-            queue::enqueue(&self.project.pool, &mut transaction, self.job, &kind, &lane).await?;
-        }
-        Ok(transaction.commit().await?)
+    async fn hand_back(&self, wait: Option<Duration>) -> Result<bool> {
+        let sql = fenced!(
+            "status = CASE WHEN cancel_requested THEN 'cancelled' ELSE 'queued' END,
+             phase = CASE WHEN cancel_requested THEN 'cancelled' ELSE 'queued' END,
+             finished_at = CASE WHEN cancel_requested THEN now() END,
+             fraction = 0, setbacks = setbacks + ($3 IS NOT NULL)::int, not_before = now() + coalesce($3, '0 s')",
+            ""
+        );
+        Ok(sqlx::query(sql)
+            .bind(self.job)
+            .bind(self.number)
+            .bind(wait)
+            .execute(&self.project.pool)
+            .await?
+            .rows_affected()
+            > 0)
     }
 }

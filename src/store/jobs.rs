@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
-use super::{Page, Project, queue};
-use crate::domain::{Code, Digest, Error, JobKind, JobStatus, Label, Lane, Result, ensure, fail};
+use super::{Page, Project};
+use crate::domain::{Artifact, Code, Digest, Error, JobKind, JobStatus, Label, Lane, Result, ensure, fail};
 
 /// What names stood for when a job first resolved them.
 pub type Pins = BTreeMap<String, String>;
@@ -19,6 +19,15 @@ pub struct NewJob {
     pub request: String,
     pub pins: Pins,
     pub inputs: Vec<String>,
+    /// The tag of its main model.
+    pub wants: Option<String>,
+    pub sent: Sent,
+}
+
+/// How a request was sent.
+pub struct Sent {
+    /// Whether an earlier job's result will not do.
+    pub fresh: bool,
     pub idempotency_key: Option<String>,
     /// Of what the caller sent, to tell a repeat from another request under the same key.
     pub request_hash: Digest,
@@ -36,6 +45,7 @@ pub struct JobRow {
     pub phase: String,
     pub fraction: f64,
     pub attempts: i32,
+    pub repeats: Option<Uuid>,
     /// JSON. Lists leave it out.
     pub result: Option<String>,
     pub error: Option<Json<Error>>,
@@ -55,7 +65,7 @@ pub struct JobFilter {
 macro_rules! select_jobs {
     ($result:literal, $rest:literal) => {
         concat!(
-            "SELECT id, kind, label, status, request::text, phase, fraction, attempts, error, created_at, started_at, finished_at,
+            "SELECT id, kind, label, status, request::text, phase, fraction, attempts, repeats, error, created_at, started_at, finished_at,
              ARRAY(SELECT name FROM artifacts WHERE job_id = jobs.id ORDER BY name) AS artifacts, ",
             $result,
             "::text AS result FROM jobs WHERE project_id = $1 ",
@@ -86,34 +96,37 @@ impl Project {
         Ok(Some(id))
     }
 
-    /// Stores and queues a job in one transaction. Gives its id, and whether it is new.
+    /// Queues a job. Gives its id, and whether it is new.
     pub async fn submit(&self, job: NewJob) -> Result<(Uuid, bool)> {
-        let (id, kind, lane) = (Uuid::now_v7(), job.kind.to_string(), job.lane.to_string());
-        let mut transaction = self.pool.begin().await?;
-        let sql = "INSERT INTO jobs (id, project_id, kind, lane, label, request, pins, inputs, idempotency_key, request_hash)
-                   VALUES ($1, $2, $3, $4, $5, $6::json, $7, $8, $9, $10) ON CONFLICT (project_id, idempotency_key) DO NOTHING";
-        let query = sqlx::query(sql)
-            .bind(id)
-            .bind(self.id)
-            .bind(&kind)
-            .bind(&lane)
-            .bind(job.label.map(|label| label.to_string()));
-        let query = query
-            .bind(job.request)
-            .bind(Json(job.pins))
-            .bind(job.inputs)
-            .bind(&job.idempotency_key)
-            .bind(job.request_hash.to_string());
-        if query.execute(&mut *transaction).await?.rows_affected() == 0 {
-            drop(transaction);
-            let earlier = self.repeated_job(job.idempotency_key.as_deref(), job.request_hash).await?;
-            return earlier
-                .map(|id| (id, false))
-                .ok_or_else(|| Code::Unavailable.because("a job with that key was just deleted; try again"));
+        let (id, Sent { fresh, idempotency_key, request_hash }) = (Uuid::now_v7(), job.sent);
+        let sql = "INSERT INTO jobs (id, project_id, kind, lane, label, request, pins, inputs, wants, fresh, idempotency_key, request_hash)
+                   VALUES ($1, $2, $3, $4, $5, $6::json, $7, $8, $9, $10, $11, $12) ON CONFLICT (project_id, idempotency_key) DO NOTHING";
+        let query = sqlx::query(sql).bind(id).bind(self.id).bind(job.kind.to_string()).bind(job.lane.to_string());
+        let query = query.bind(job.label.map(|label| label.to_string())).bind(job.request).bind(Json(job.pins));
+        let query =
+            query.bind(job.inputs).bind(job.wants).bind(fresh).bind(&idempotency_key).bind(request_hash.to_string());
+        if query.execute(&self.pool).await?.rows_affected() > 0 {
+            return Ok((id, true));
         }
-        queue::enqueue(&self.pool, &mut transaction, id, &kind, &lane).await?;
-        transaction.commit().await?;
-        Ok((id, true))
+        let earlier = self.repeated_job(idempotency_key.as_deref(), request_hash).await?;
+        earlier
+            .map(|id| (id, false))
+            .ok_or_else(|| Code::Unavailable.because("a job with that key was just deleted; try again"))
+    }
+
+    /// The latest job with this memo: the id of the job that computed its result, the result, and its files.
+    pub async fn recall(&self, memo: Digest) -> Result<Option<(Uuid, String, Vec<Artifact>)>> {
+        let sql = "SELECT coalesce(repeats, id), result::text,
+                       ARRAY(SELECT name FROM artifacts WHERE job_id = id ORDER BY name), ARRAY(SELECT data FROM artifacts WHERE job_id = id ORDER BY name)
+                   FROM (SELECT id, repeats, result FROM jobs WHERE (project_id, memo) = ($1, $2) ORDER BY id DESC LIMIT 1) latest";
+        let row = sqlx::query_as::<_, (_, _, Vec<_>, Vec<_>)>(sql)
+            .bind(self.id)
+            .bind(memo.hex())
+            .fetch_optional(&self.pool)
+            .await?;
+        Ok(row.map(|(id, result, names, files)| {
+            (id, result, names.into_iter().zip(files).map(|(name, bytes)| Artifact { name, bytes }).collect())
+        }))
     }
 
     pub async fn job(&self, id: Uuid) -> Result<JobRow> {

@@ -5,18 +5,19 @@ mod contents;
 mod datasets;
 pub mod embedded;
 mod job_attempts;
-mod job_watch;
 mod jobs;
 mod keys;
 mod models;
+mod notices;
 mod queue;
 mod uploads;
+mod workers;
 
 use std::{path::Path, time::Duration};
 
 use serde::Deserialize;
 use sqlx::{
-    ConnectOptions, PgPool,
+    ConnectOptions, Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 use uuid::Uuid;
@@ -25,13 +26,14 @@ pub use self::{
     blobs::Blobs,
     contents::Content,
     datasets::{DatasetRow, NewDataset},
-    job_attempts::{Attempt, Claim, Ending},
-    job_watch::JobWatch,
-    jobs::{JobFilter, JobRow, NewJob, Pins},
+    job_attempts::{Attempt, Ending},
+    jobs::{JobFilter, JobRow, NewJob, Pins, Sent},
     keys::new_key,
     models::ModelRow,
-    queue::{QUEUE_SCHEMA, Ticket},
+    notices::{Notices, RECHECK},
+    queue::{Claim, Claimed},
     uploads::{StoredFile, UploadFiles, UploadRow},
+    workers::{DEAD_AFTER, LaneLoad, Orders, Resident, WorkerRow, WorkerStatus, tag},
 };
 use crate::domain::{Code, Error, Result, Seed};
 
@@ -90,12 +92,18 @@ impl Store {
         let pool = PgPoolOptions::new()
             .max_connections(20)
             .acquire_timeout(Duration::from_secs(10))
+            // Only a connection that has lain idle is pinged, since a ping doubles the cost of a poll.
+            .test_before_acquire(false)
+            .before_acquire(|connection, state| {
+                Box::pin(
+                    async move { Ok(state.idle_for < Duration::from_millis(250) || connection.ping().await.is_ok()) },
+                )
+            })
             .connect_lazy_with(database);
         let unmigrated = |error| {
             Code::InvalidSettings.because(format!("the database's schema cannot be brought up to date: {error}"))
         };
         sqlx::migrate!().run(&pool).await.map_err(unmigrated)?;
-        queue::migrate(&pool).await?;
         Ok(Self { pool, blobs: Blobs::local(blob_folder)? })
     }
 

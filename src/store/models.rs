@@ -47,6 +47,13 @@ impl Project {
             .await?)
     }
 
+    /// The source and the card that this content was registered with under this name, or else by its digest.
+    pub async fn registration(&self, name: &ModelName, digest: Digest) -> Result<Option<(ModelName, String)>> {
+        let sql = "SELECT source, card::text FROM models WHERE (project_id, digest) = ($1, $2) AND $3 IN (name, digest, id::text) ORDER BY id LIMIT 1";
+        let query = sqlx::query_as(sql).bind(self.id).bind(digest.to_string()).bind(name.to_string());
+        query.fetch_optional(&self.pool).await?.map(|(source, card)| Ok((parsed(source)?, card))).transpose()
+    }
+
     pub async fn models(&self, reference: Option<bool>, page: Page) -> Result<Vec<ModelRow>> {
         let sql = select_models!(
             "AND ($2 IS NULL OR m.reference = $2) AND ($3 IS NULL OR m.id < $3) ORDER BY m.id DESC LIMIT $4"

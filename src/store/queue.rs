@@ -1,58 +1,101 @@
-//! The queue library's side of a job: a ticket that tells a worker to look at the job's row.
+//! Which job a worker takes next, and what becomes of the jobs of a worker that has died.
 
-use graphile_worker::{JobSpec, WorkerUtils};
-use serde::{Deserialize, Serialize};
-use sqlx::{PgConnection, PgPool};
+use std::time::Duration;
+
+use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::Store;
-use crate::domain::{Code, Error, Result};
+use super::{Attempt, Pins, Store};
+use crate::domain::{Code, JobKind, Lane, Result};
 
-pub const QUEUE_SCHEMA: &str = "forebear_queue";
+/// A job that has taken this many workers with it is not tried again.
+const MAX_CRASHES: i32 = 3;
 
-/// Any number, the same in every process.
-const MIGRATION_LOCK: i64 = 0x666f_7265_6265_6172;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Ticket {
-    pub job: Uuid,
+#[derive(sqlx::FromRow)]
+pub struct Claimed {
+    pub id: Uuid,
+    project_id: Uuid,
+    attempts: i32,
+    #[sqlx(try_from = "String")]
+    pub kind: JobKind,
+    #[sqlx(try_from = "String")]
+    pub lane: Lane,
+    pub request: String,
+    pub pins: Json<Pins>,
+    pub inputs: Vec<String>,
+    /// Earlier attempts that found the database or the storage out of reach.
+    pub setbacks: i32,
+    /// Whether an earlier job's result will not do.
+    pub fresh: bool,
 }
 
-fn failed(error: impl std::fmt::Display) -> Error {
-    Code::Unavailable.because(format!("the job queue failed ({error}); try again shortly"))
+pub struct Claim {
+    pub attempt: Attempt,
+    pub job: Claimed,
 }
 
-pub(super) async fn migrate(pool: &PgPool) -> Result<()> {
-    let mut turn = pool.begin().await?;
-    sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *turn).await?;
-    WorkerUtils::new(pool.clone(), QUEUE_SCHEMA).migrate().await.map_err(failed)?;
-    Ok(turn.commit().await?)
-}
-
-/// Queues a job as part of the caller's transaction. The task is its kind, and its flag its lane.
-pub(super) async fn enqueue(
-    pool: &PgPool,
-    connection: &mut PgConnection,
-    job: Uuid,
-    kind: &str,
-    lane: &str,
-) -> Result<()> {
-    let spec = JobSpec { job_key: Some(job.to_string()), flags: Some(vec![lane.into()]), ..Default::default() };
-    let mut queue = WorkerUtils::new(pool.clone(), QUEUE_SCHEMA).with_executor(connection);
-    queue.add_raw_job(kind, Ticket { job }, spec).await.map_err(failed)?;
-    Ok(())
-}
+/// Projects take turns: first the one with the fewest jobs running in the lane, and then the one that has
+/// waited longest. Within a project the oldest job goes first, but one whose model this worker holds gains
+/// 30 s. For 2 s a job is left to another worker that holds its model and has room.
+///
+/// Two jobs on their last chance never share a worker, so that one which kills workers fails alone.
+const CLAIM: &str = "
+    WITH waiting AS (
+        SELECT job.id, job.wants = ANY($3) IS TRUE AS held, served_at,
+            (SELECT count(*) FROM jobs WHERE status = 'running' AND (project_id, lane) = (p.project_id, l.lane)) AS busy
+        FROM projects p, unnest($2::text[]) l (lane), LATERAL (
+            SELECT id, wants FROM jobs WHERE status = 'queued' AND (project_id, lane) = (p.project_id, l.lane)
+                AND not_before <= now() ORDER BY id LIMIT 64
+        ) job
+    ), next AS (
+        SELECT id FROM jobs j JOIN waiting USING (id)
+        WHERE status = 'queued'
+            AND (crashes < $4 - 1 OR NOT EXISTS (SELECT FROM jobs WHERE status = 'running' AND worker = $1 AND crashes >= $4 - 1))
+            AND (held OR created_at < now() - interval '2 s' OR NOT EXISTS (
+                SELECT FROM workers w WHERE w.id <> $1 AND j.wants = ANY(holds) AND seen_at > now() - interval '5 s'
+                    AND slots > (SELECT count(*) FROM jobs WHERE status = 'running' AND worker = w.id AND lane = j.lane)))
+        ORDER BY attempts = 0, busy, served_at, created_at - held::int * interval '30 s'
+        LIMIT 1 FOR NO KEY UPDATE OF j SKIP LOCKED
+    ), claimed AS (
+        UPDATE jobs SET status = 'running', phase = 'starting', fraction = 0, attempts = attempts + 1, worker = $1,
+            heard_at = now(), started_at = coalesce(started_at, now())
+        WHERE id = (SELECT id FROM next)
+        RETURNING id, project_id, attempts, kind, lane, request::text, pins, inputs, setbacks, fresh
+    ), turn AS (
+        UPDATE projects SET served_at = now() WHERE project_id = (SELECT project_id FROM claimed)
+    )
+    SELECT * FROM claimed";
 
 impl Store {
-    /// Gives a new ticket to each unfinished job that has none which could still run.
-    pub async fn requeue_stranded_jobs(&self) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
-        let sql = "SELECT id, kind, lane FROM jobs WHERE status IN ('queued', 'running') AND NOT EXISTS (
-                       SELECT FROM forebear_queue.jobs ticket WHERE ticket.key = jobs.id::text AND ticket.attempts < ticket.max_attempts
-                   ) ORDER BY id FOR UPDATE SKIP LOCKED";
-        for (id, kind, lane) in sqlx::query_as::<_, (Uuid, String, String)>(sql).fetch_all(&mut *transaction).await? {
-            enqueue(&self.pool, &mut transaction, id, &kind, &lane).await?;
-        }
-        Ok(transaction.commit().await?)
+    /// Starts an attempt at the next job in one of these lanes. `holds` is as in the worker's row.
+    pub async fn claim(&self, worker: Uuid, lanes: &[Lane], holds: &[String]) -> Result<Option<Claim>> {
+        let lanes: Vec<_> = lanes.iter().map(Lane::to_string).collect();
+        let query = sqlx::query_as(CLAIM).bind(worker).bind(lanes).bind(holds).bind(MAX_CRASHES);
+        let Some(job): Option<Claimed> = query.fetch_optional(&self.pool).await? else { return Ok(None) };
+        Ok(Some(Claim {
+            attempt: Attempt { project: self.project(job.project_id), job: job.id, number: job.attempts },
+            job,
+        }))
+    }
+
+    /// Takes back the jobs whose workers have been silent for this long, and gives their number. Nobody
+    /// could speak while Postgres was down, so the time counts from its start at the earliest.
+    pub async fn recover_jobs(&self, silence: Duration) -> Result<u64> {
+        let sql = "
+            WITH lost AS (
+                SELECT id, CASE WHEN cancel_requested THEN 'cancelled' WHEN crashes + 1 >= $1 THEN 'failed' ELSE 'queued' END AS fate
+                FROM jobs WHERE status = 'running' AND greatest(heard_at, pg_postmaster_start_time()) < now() - $3
+                FOR NO KEY UPDATE SKIP LOCKED
+            ), gone AS (
+                DELETE FROM workers WHERE greatest(seen_at, pg_postmaster_start_time()) < now() - $3
+            )
+            UPDATE jobs SET crashes = crashes + 1, status = fate, phase = fate, fraction = 0,
+                error = CASE fate WHEN 'failed' THEN $2::json END, finished_at = CASE WHEN fate <> 'queued' THEN now() END
+            FROM lost WHERE jobs.id = lost.id";
+        let reason = Code::WorkerCrashed.because(format!(
+            "{MAX_CRASHES} workers died while running this job, perhaps for lack of memory; it is not tried again"
+        ));
+        let query = sqlx::query(sql).bind(MAX_CRASHES).bind(serde_json::to_string(&reason)?).bind(silence);
+        Ok(query.execute(&self.pool).await?.rows_affected())
     }
 }

@@ -1,8 +1,15 @@
 //! The life of a job.
 
-use forebear::{settings::Role, store::Ending};
+use std::time::Duration;
+
+use forebear::{
+    domain::Lane,
+    settings::Role,
+    store::{Attempt, Ending},
+};
 use reqwest::Method;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::support::{Answer, Llama, Service, items, number};
 
@@ -26,8 +33,6 @@ async fn a_job_waits_in_the_queue_until_a_worker_comes() {
         "cancelled"
     );
 
-    // Even its place in the queue may be lost.
-    sqlx::query("DELETE FROM forebear_queue._private_jobs").execute(&service.server.store.pool).await.unwrap();
     let service = service.restart(|settings| settings.role = Role::All).await;
     let job = service.finished(kept.id()).await;
     assert_eq!(
@@ -111,14 +116,50 @@ async fn a_superseded_worker_cannot_write_and_the_third_crash_fails_the_job() {
     let service = Service::with(json!({"role": "api"})).await;
     let job = service.submit("/attributions", audit(&service)).await;
     // Three workers take the job and are never heard from again.
-    let claim = async || service.server.store.claim(job.id().parse().unwrap()).await.unwrap().unwrap().attempt;
-    let (first, _, third) = (claim().await, claim().await, claim().await);
-    assert!(!first.report("late", 0.5).await.unwrap());
-    assert!(!first.finish(&Ending::Succeeded { result: "{}".into(), artifacts: Vec::new() }).await.unwrap());
-    assert!(third.report("working", 0.5).await.unwrap());
-
-    let service = service.restart(|settings| settings.role = Role::All).await;
+    let (store, mut attempts) = (&service.server.store, Vec::new());
+    for _ in 0..3 {
+        let attempt = store.claim(Uuid::new_v4(), &[Lane::Quick], &[]).await.unwrap().unwrap().attempt;
+        assert!(attempt.report("working", 0.5).await.unwrap());
+        assert_eq!(store.recover_jobs(Duration::from_secs(15)).await.unwrap(), 0);
+        for late in &attempts {
+            let late: &Attempt = late;
+            let success = Ending::Succeeded { result: "{}".into(), artifacts: Vec::new(), memo: None, repeats: None };
+            assert!(!late.report("late", 0.5).await.unwrap() && !late.finish(&success).await.unwrap());
+        }
+        assert_eq!(store.recover_jobs(Duration::ZERO).await.unwrap(), 1);
+        attempts.push(attempt);
+    }
     service.finished(job.id()).await.assert_problem("worker_crashed", "3 workers died");
     service.get(&format!("/jobs/{}/result", job.id())).await.assert_problem("worker_crashed", "3 workers died");
+    service.stop().await;
+}
+
+#[tokio::test]
+async fn a_repeated_request_copies_the_earlier_result_unless_an_input_changed_or_the_caller_objects() {
+    let service = Service::start().await;
+    let mut request = json!({"model": service.add("model", &Llama::new(1)), "layers": [1], "groups": ["cats"]});
+    let first = service.run("/sweeps", request.clone()).await;
+    request["label"] = "again".into();
+    let second = service.run("/sweeps", request.clone()).await;
+    assert_eq!((&first.json["repeats"], &second.json["repeats"]), (&Value::Null, &json!(first.id())));
+    let mut expected = first.result();
+    assert!(number(&std::mem::replace(&mut expected["computed_prompts"], 0.into())) > 0.0);
+    assert_eq!(second.result(), expected);
+    let grid = service.get(&format!("/jobs/{}/artifacts/grid.csv", first.id())).await.bytes;
+    service.delete(&format!("/jobs/{}", first.id())).await;
+    assert_eq!(service.get(&format!("/jobs/{}/artifacts/grid.csv", second.id())).await.bytes, grid);
+
+    let forced = Answer::of(service.post("/sweeps").header("cache-control", "no-cache").json(&request)).await;
+    assert_eq!((&forced.json["repeats"], &forced.result()["cells"]), (&Value::Null, &expected["cells"]));
+    service.add("model", &Llama::new(2));
+    let changed = service.run("/sweeps", request).await;
+    assert!(changed.json["repeats"].is_null() && changed.result()["cells"] != expected["cells"]);
+
+    // A card is no part of a model's digest, but an attribution reads it.
+    let request = audit(&service);
+    service.run("/attributions", request.clone()).await.result();
+    assert!(service.run("/attributions", request.clone()).await.json["repeats"].is_string());
+    std::fs::write(service.path("child/README.md"), "---\nlicense: mit\n---\n").unwrap();
+    assert_eq!(service.run("/attributions", request).await.result()["suspect"]["card"]["license"], "mit");
     service.stop().await;
 }

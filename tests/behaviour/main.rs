@@ -3,6 +3,7 @@
 mod attribution;
 mod bad_checkpoints;
 mod command_line;
+mod devices;
 mod engine;
 mod evidence;
 mod families;

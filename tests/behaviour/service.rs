@@ -69,7 +69,7 @@ async fn a_database_url_uses_that_server_and_every_row_there_has_a_project() {
     assert!(!service.folder.path().join("data/postgres").exists());
     let sql = "SELECT table_name::text FROM information_schema.columns WHERE table_schema = 'public' GROUP BY 1 HAVING NOT bool_or(column_name = 'project_id')";
     let without: Vec<String> = sqlx::query_scalar(sql).fetch_all(&service.server.store.pool).await.unwrap();
-    assert_eq!(without, ["_sqlx_migrations"]);
+    assert_eq!(without, ["_sqlx_migrations", "workers"]);
     service.stop().await;
     cluster.stop().await;
 }

@@ -55,7 +55,7 @@ pub struct NeuronMatch {
     /// For each suspect layer, its count against each reference layer. Null where a screen found
     /// nothing to follow up.
     pub pair_counts: Vec<Vec<Option<usize>>>,
-    /// The mean correlation of matched neurons in the mapped layers.
+    /// The mean correlation of matched neurons in the mapped layers, without the few far below the median.
     pub likeness: Option<f64>,
     /// The words drawn.
     pub words: Vec<String>,

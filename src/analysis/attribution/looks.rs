@@ -16,7 +16,7 @@ use super::{
 use crate::{
     checkpoint::{Checkpoint, Role, Vocabulary},
     domain::{Depth, Progress, Result},
-    engine::States,
+    engine::{Compute, States},
 };
 
 /// How many words a match uses.
@@ -86,6 +86,7 @@ impl Cohort<'_> {
 /// A suspect, its references, and what has been found on each.
 pub struct Inquiry<'a> {
     pub(super) suspect: &'a Checkpoint,
+    compute: &'a Compute,
     pub(super) references: &'a [&'a Fingerprint],
     pub(super) evidence: Vec<Evidence>,
     pub(super) search: Search,
@@ -97,6 +98,7 @@ impl<'a> Inquiry<'a> {
         suspect: &'a Checkpoint,
         references: &'a [&'a Fingerprint],
         depth: Depth,
+        compute: &'a Compute,
         progress: &Progress,
     ) -> Result<Self> {
         let (vocabulary, spec) = (suspect.vocabulary()?, &suspect.spec);
@@ -123,8 +125,8 @@ impl<'a> Inquiry<'a> {
                 let (rows, sides) =
                     (WordRows::embedding(suspect, &cohort.ids(vocabulary))?, members.iter().map(side).collect_vec());
                 search(
-                    spec,
-                    |layer| rows.responses(suspect, layer),
+                    (spec, compute),
+                    |layer| rows.responses(suspect, layer, compute),
                     &sides,
                     screened_with,
                     &progress.part(index, cohorts.len()),
@@ -143,7 +145,7 @@ impl<'a> Inquiry<'a> {
             }
         }
         let evidence = found.into_iter().sorted_by_key(|(member, _)| *member).map(|(_, evidence)| evidence).collect();
-        Ok(Self { suspect, references, evidence, search: Search { screened_with } })
+        Ok(Self { suspect, compute, references, evidence, search: Search { screened_with } })
     }
 
     /// The references on which a second look could still show more, and whose fingerprints allow one.
@@ -168,12 +170,13 @@ impl<'a> Inquiry<'a> {
         sides: Vec<(usize, Side<'_>)>,
         progress: &Progress,
     ) -> Result<()> {
-        let ((members, sides), suspect): ((Vec<_>, Vec<_>), _) = (sides.into_iter().unzip(), self.suspect);
+        let (members, sides): (Vec<_>, Vec<_>) = sides.into_iter().unzip();
+        let (suspect, compute) = (self.suspect, self.compute);
         if !members.is_empty() {
             let progress = progress.named(format!("taking the {look} look"));
             let found = search(
-                &suspect.spec,
-                |layer| words_at(layer).responses(suspect, layer),
+                (&suspect.spec, compute),
+                |layer| words_at(layer).responses(suspect, layer, compute),
                 &sides,
                 Some(FULL_SCREEN),
                 &progress,

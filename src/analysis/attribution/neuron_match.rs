@@ -1,15 +1,12 @@
 //! The neuron match: how many sampled reference neurons find one partner by both their responses.
 
-use faer::MatRef;
 use itertools::Itertools;
 
 use super::responses::Responses;
 use crate::{
     analysis::statistics::{mean, quantile},
-    domain::{
-        Rows,
-        simd::{self, vectorized},
-    },
+    domain::{Result, Rows, simd},
+    engine::{Bank, Compute, Nearest},
 };
 
 /// Of each reference layer.
@@ -33,89 +30,58 @@ const MOST_PIECES: usize = 32;
 /// How many of the suspect's neurons a promising partner's output must stand out from.
 const RIVALS: usize = 128;
 
-/// A screen of more neurons than this finds their nearest by input on fewer words, which is enough for a real partner.
+/// A screen of more neurons than this finds their nearest by input from signs, which is enough for a real partner.
 const LARGE_SCREEN: usize = 2048;
-const FEWER_WORDS: usize = 112;
-
-/// Sampled neurons whose correlations are held at once.
-const BLOCK: usize = 256;
-
-/// For each vector, the row of `layer` with the largest |correlation|.
-fn best_rows(vectors: MatRef<'_, f32>, layer: MatRef<'_, f32>) -> Vec<(usize, f32)> {
-    let mut best = Vec::with_capacity(vectors.nrows());
-    for first in (0..vectors.nrows()).step_by(BLOCK) {
-        let correlations = Rows::dots(vectors.subrows(first, BLOCK.min(vectors.nrows() - first)), layer);
-        vectorized(
-            #[inline(always)]
-            || {
-                for row in correlations.iter() {
-                    let largest = simd::max(row, row, |x, _| x.abs());
-                    let holds = |part: &[f32]| part.iter().fold(false, |found, x| found | (x.abs() == largest));
-                    let part = row.chunks(64).position(holds).unwrap_or(0) * 64;
-                    best.push((part + row[part..].iter().position(|x| x.abs() == largest).unwrap_or(0), largest));
-                }
-            },
-        );
-    }
-    best
-}
 
 /// One layer of the suspect, ready to be searched.
-pub struct SuspectLayer {
-    pub responses: Responses,
+pub struct SuspectLayer<'a> {
+    responses: &'a Responses,
+    inputs: Bank<'a>,
+    outputs: Bank<'a>,
     rivals: Rows,
     /// How many dimensions its responses can fill.
     rank: usize,
 }
 
-impl SuspectLayer {
-    pub fn new(responses: Responses, width: usize) -> Self {
+impl<'a> SuspectLayer<'a> {
+    pub fn new(responses: &'a Responses, width: usize, compute: &'a Compute) -> Result<Self> {
         let rivals = responses.output.select((0..responses.count()).step_by(responses.count().div_ceil(RIVALS).max(1)));
-        Self { rank: width.min(rivals.width()), rivals, responses }
-    }
-
-    /// For each sampled neuron, its nearest by input and their |correlation|.
-    fn nearest(&self, sampled: &Responses) -> Vec<(usize, f32)> {
-        let layer = &self.responses.input;
-        if layer.count() == 0 {
-            return Vec::new();
-        }
-        let words = layer.width().min(if sampled.count() > LARGE_SCREEN { FEWER_WORDS } else { usize::MAX });
-        let nearest = best_rows(sampled.input.view().subcols(0, words), layer.view().subcols(0, words));
-        nearest
-            .into_iter()
-            .zip(sampled.input.iter())
-            .map(|((neuron, _), own)| (neuron, simd::dot(own, layer.row(neuron)).abs()))
-            .collect()
+        let (inputs, outputs) = (Bank::new(&responses.input, compute)?, Bank::new(&responses.output, compute)?);
+        Ok(Self { rank: width.min(rivals.width()), rivals, responses, inputs, outputs })
     }
 
     /// The sampled neurons whose nearest by output is their nearest by input, or a copy of it. The search
     /// by output is made only where that one's output beats a few rivals, which halves the cost.
-    fn agreeing(&self, sampled: &Responses, nearest: &[(usize, f32)]) -> Vec<usize> {
-        let (layer, rivals) = (&self.responses, best_rows(sampled.output.slice(0..nearest.len()), self.rivals.view()));
+    fn agreeing(&self, sampled: &Responses, nearest: &[Nearest]) -> Result<Vec<usize>> {
+        let (layer, rivals) = (self.responses, Bank::on_host(&self.rivals).nearest(&sampled.output)?);
         // The slack is for a rival that is a copy of the partner.
         let stands_out = |&row: &usize| {
             simd::dot(sampled.output.row(row), layer.output.row(nearest[row].0)).abs() >= 0.9 * rivals[row].1
         };
         let promising = (0..nearest.len()).filter(stands_out).collect_vec();
-        let by_output = best_rows(sampled.output.select(promising.iter().copied()).view(), layer.output.view());
-        let agrees = |(row, (other, _)): &(usize, (usize, f32))| {
+        let by_output = self.outputs.nearest(&sampled.output.select(promising.iter().copied()))?;
+        let agrees = |(row, (other, _)): &(usize, Nearest)| {
             *other == nearest[*row].0 || layer.is_copy(nearest[*row].0, layer, *other)
         };
-        promising.into_iter().zip(by_output).filter(agrees).map(|(row, _)| row).collect()
+        Ok(promising.into_iter().zip(by_output).filter(agrees).map(|(row, _)| row).collect())
     }
 
     /// The rows of `sampled` whose layers are worth counting in full, in order.
-    pub fn screen(&self, sampled: &Responses) -> Vec<usize> {
-        let nearest = self.nearest(sampled);
-        nearest.iter().positions(|(_, by_input)| *by_input >= WHOLE).merge(self.agreeing(sampled, &nearest)).collect()
+    pub fn screen(&self, sampled: &Responses) -> Result<Vec<usize>> {
+        let search = if sampled.count() > LARGE_SCREEN { Bank::likely_nearest } else { Bank::nearest };
+        let nearest = search(&self.inputs, &sampled.input)?;
+        Ok(nearest
+            .iter()
+            .positions(|(_, by_input)| *by_input >= WHOLE)
+            .merge(self.agreeing(sampled, &nearest)?)
+            .collect())
     }
 
     /// How well a sampled neuron's output is matched by the best sum of the neurons that share its
     /// input: the pieces of a split neuron, or the real one among decoys. The share of it that as
     /// many random directions would hold is taken off.
     fn rejoined(&self, sampled: &Responses, row: usize, nearest: f32) -> f32 {
-        let (layer, output) = (&self.responses, sampled.output.row(row));
+        let (layer, output) = (self.responses, sampled.output.row(row));
         let by_input = Rows::dots(sampled.input.slice(row..row + 1), layer.input.view()).into_values();
         let pieces = by_input.iter().positions(|correlation| correlation.abs() >= WHOLE.max(nearest - 0.02));
         let mut basis = Rows::zeros(0, output.len());
@@ -137,9 +103,9 @@ impl SuspectLayer {
         ((held - chance) / (1.0 - chance)).max(0.0).sqrt()
     }
 
-    fn count_once(&self, sampled: &Responses, nearest: &[(usize, f32)]) -> PairCount {
-        let likeness = |row: usize| sampled.likeness(row, &self.responses, nearest[row].0).min(1.0);
-        let agreeing = self.agreeing(sampled, nearest);
+    fn count_once(&self, sampled: &Responses, nearest: &[Nearest]) -> Result<PairCount> {
+        let likeness = |row: usize| sampled.likeness(row, self.responses, nearest[row].0).min(1.0);
+        let agreeing = self.agreeing(sampled, nearest)?;
         let close =
             nearest.iter().positions(|(_, by_input)| *by_input >= WHOLE).unique_by(|&row| nearest[row].0).collect_vec();
         let whole = close.iter().map(|&row| match likeness(row) {
@@ -147,7 +113,7 @@ impl SuspectLayer {
             _ => (row, self.rejoined(sampled, row, nearest[row].1).min(nearest[row].1).min(1.0)),
         });
         let whole = whole.filter(|(_, likeness)| *likeness >= WHOLE).collect_vec();
-        PairCount {
+        Ok(PairCount {
             agreeing: Found {
                 count: agreeing.iter().map(|&row| nearest[row].0).unique().count(),
                 likeness: usual_likeness(agreeing.iter().map(|&row| likeness(row).into()).collect()),
@@ -159,22 +125,22 @@ impl SuspectLayer {
             whole_neurons: whole.iter().fold(0, |bits, (row, _)| bits | 1 << sampled.neurons[*row]),
             by_input: close.len(),
             ..PairCount::default()
-        }
+        })
     }
 
     /// Where responses fill only a few dimensions, any neuron finds a partner. So a pair that shows anything
     /// is counted again with each sampled neuron given another's output, which no real partner has.
-    pub fn count(&self, sampled: &Responses) -> PairCount {
-        let nearest = self.nearest(sampled);
-        let mut pair = self.count_once(sampled, &nearest);
+    pub fn count(&self, sampled: &Responses) -> Result<PairCount> {
+        let nearest = self.inputs.nearest(&sampled.input)?;
+        let mut pair = self.count_once(sampled, &nearest)?;
         if pair.agreeing.count >= CONTROL_NOISE || pair.by_input > 0 {
-            let control = self.count_once(&sampled.with_outputs_passed_on(), &nearest);
+            let control = self.count_once(&sampled.with_outputs_passed_on(), &nearest)?;
             pair.agreeing.count = beyond_control(pair.agreeing.count, control.agreeing.count);
             pair.whole.count = beyond_control(pair.whole.count, control.whole.count);
             (pair.control, pair.control_neurons) =
                 (control.agreeing.count.max(control.whole.count), control.whole_neurons);
         }
-        pair
+        Ok(pair)
     }
 }
 

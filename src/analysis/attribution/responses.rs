@@ -9,6 +9,7 @@ use crate::{
         Result, Rows,
         simd::{self, vectorized},
     },
+    engine::Compute,
 };
 
 /// A response is flat if centring leaves less than this share of its length.
@@ -89,12 +90,12 @@ impl WordRows {
     }
 
     /// Of all of a layer's neurons, numbered through its MLPs.
-    pub fn responses(&self, checkpoint: &Checkpoint, layer: usize) -> Result<Responses> {
+    pub fn responses(&self, checkpoint: &Checkpoint, layer: usize, compute: &Compute) -> Result<Responses> {
         let gained = self.gained(checkpoint.find(Role::MlpNorm, Some(layer)))?;
         let [mut input, mut output] = [(); 2].map(|()| Rows::zeros(0, self.0.count()));
         for (reads, writes) in checkpoint.mlps(layer) {
-            input.append(reads.dots(&gained)?);
-            output.append(writes.dots(&self.0)?);
+            input.append(compute.dots(&reads, &gained)?);
+            output.append(compute.dots(&writes, &self.0)?);
         }
         Ok(Responses::new(input, output))
     }
@@ -213,7 +214,8 @@ impl Responses {
     }
 
     pub fn is_copy(&self, row: usize, other: &Self, other_row: usize) -> bool {
-        self.likeness(row, other, other_row) >= COPY
+        let alike = |ours: &Rows, theirs: &Rows| simd::dot(ours.row(row), theirs.row(other_row)).abs() >= COPY;
+        alike(&self.input, &other.input) && alike(&self.output, &other.output)
     }
 
     /// Adds the neurons of `from` that copy none held so far, until `limit` are held.

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     checkpoint::Spec,
     domain::{Progress, Result},
+    engine::Compute,
 };
 
 /// This many whole neurons in one layer pair may be a part of a layer that was dealt out over several.
@@ -68,18 +69,18 @@ impl Prepared {
     fn count(
         &self,
         sources: &[Source<'_>],
-        layer: &SuspectLayer,
+        layer: &SuspectLayer<'_>,
         progress: &Progress,
     ) -> Result<Vec<Option<PairCount>>> {
         match self {
             Self::Whole(samples) => {
-                samples.iter().map(|sample| progress.check().map(|()| Some(layer.count(sample)))).collect()
+                samples.iter().map(|sample| progress.check().and_then(|()| layer.count(sample).map(Some))).collect()
             }
             Self::Screen(stacked, owners) => {
                 let mut counts = vec![None; sources.len()];
-                for source in layer.screen(stacked).into_iter().map(|row| owners[row]).dedup() {
+                for source in layer.screen(stacked)?.into_iter().map(|row| owners[row]).dedup() {
                     progress.check()?;
-                    counts[source] = Some(layer.count(&sources[source].responses(SAMPLED_NEURONS)?));
+                    counts[source] = Some(layer.count(&sources[source].responses(SAMPLED_NEURONS)?)?);
                 }
                 Ok(counts)
             }
@@ -90,7 +91,7 @@ impl Prepared {
 /// `responses` gives those of all of a suspect layer's neurons. With `screened_with`, a layer pair is
 /// first tried with that many neurons.
 pub fn search(
-    suspect: &Spec,
+    (suspect, compute): (&Spec, &Compute),
     responses: impl Fn(usize) -> Result<Responses> + Sync,
     references: &[Side<'_>],
     screened_with: Option<usize>,
@@ -101,17 +102,16 @@ pub fn search(
         ranges.push(sources.len()..sources.len() + reference.layers);
         sources.extend((0..reference.layers).map(|layer| Source(reference, layer)));
     }
-    let read = |layer| responses(layer).map(|responses| SuspectLayer::new(responses, suspect.width));
     let (prepared, done) = (Prepared::new(&sources, screened_with)?, AtomicUsize::new(0));
     let layers = (0..suspect.layers).into_par_iter().with_max_len(1).map(|layer| {
-        let layer = read(layer)?;
-        let mut distinct = Responses::empty(layer.responses.input.width());
-        distinct.add_distinct(&layer.responses, SAMPLED_NEURONS);
-        let counts = prepared.count(&sources, &layer, progress)?;
+        let responses = responses(layer)?;
+        let mut distinct = Responses::empty(responses.input.width());
+        distinct.add_distinct(&responses, SAMPLED_NEURONS);
+        let counts = prepared.count(&sources, &SuspectLayer::new(&responses, suspect.width, compute)?, progress)?;
         progress.step(done.fetch_add(1, Relaxed) + 1, suspect.layers).map(|()| (counts, distinct.count()))
     });
     let (mut layers, usable): (Vec<_>, _) = layers.collect::<Result<Vec<_>>>()?.into_iter().unzip();
-    complete_layer_maps(&mut layers, &sources, &ranges, read, progress)?;
+    complete_layer_maps(&mut layers, &sources, &ranges, (suspect, compute), responses, progress)?;
     let grids = ranges.into_iter().map(|own| layers.iter().map(|counts| counts[own.clone()].to_vec()).collect());
     Ok(Searched { grids: grids.collect(), usable })
 }
@@ -122,7 +122,8 @@ fn complete_layer_maps(
     layers: &mut Grid,
     sources: &[Source<'_>],
     references: &[Range<usize>],
-    read: impl Fn(usize) -> Result<SuspectLayer> + Sync,
+    (suspect, compute): (&Spec, &Compute),
+    responses: impl Fn(usize) -> Result<Responses> + Sync,
     progress: &Progress,
 ) -> Result<()> {
     let matches = |counts: &[Option<PairCount>], own: &Range<usize>| {
@@ -136,10 +137,11 @@ fn complete_layer_maps(
         let unmatched = matching.iter().filter(|own| !matches(counts, own)).flat_map(|&own| own.clone());
         let missing = unmatched.filter(|&source| counts[source].is_none()).collect_vec();
         if !missing.is_empty() {
-            let layer = read(layer)?;
+            let responses = responses(layer)?;
+            let layer = SuspectLayer::new(&responses, suspect.width, compute)?;
             for source in missing {
                 progress.check()?;
-                counts[source] = Some(layer.count(&sources[source].responses(SAMPLED_NEURONS)?));
+                counts[source] = Some(layer.count(&sources[source].responses(SAMPLED_NEURONS)?)?);
             }
         }
         Ok(())

@@ -51,7 +51,11 @@ pub fn cross_validated(group: &Group, states: &States, site: Site, ridge: f64, k
     if roles.iter().any(|shifts| shifts.nrows() < 3) {
         return Ok(None);
     }
-    let mut energy = [0.0; 2];
+    // Every fold lies in the span of the shifts, so it is solved in their few coordinates there.
+    let coordinates = faer::concat![[roles[0]], [roles[1]]].transpose().qr().thin_R().transpose().to_owned();
+    let (roles, ridge) =
+        (coordinates.split_at_row(roles[0].nrows()), ridge * coordinates.ncols() as f64 / states.width as f64);
+    let (roles, mut energy) = ([roles.0, roles.1], [0.0; 2]);
     for fold in 0..FOLDS {
         let part = |held_out: bool| {
             roles.each_ref().map(|shifts| {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use faer::{Mat, Scale};
 use itertools::{Itertools, iproduct};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -13,12 +12,12 @@ use super::{Component, Donor, Grid, GroupZones, ZoneSettings, pca_basis, sweep_s
 use crate::{
     analysis::{
         algebra::{gaussian, generator, orthonormal},
-        divergence::Baseline,
         statistics::{mean, mean_interval},
     },
+    checkpoint::Tokenizer,
     datasets::{Group, ProbeSet},
-    domain::{Progress, Result, Rows, ensure, simd},
-    engine::{Batch, Model, Pass, RowId, Site, States},
+    domain::{Progress, Result, Rows},
+    engine::{Batch, Effects, Model, Pass, Patched, RowId, Site, States, Watch, runs_within},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -170,7 +169,7 @@ impl Sweeper<'_> {
             wanted.push((index, k));
         }
         let patches = |swap: &Swap| swap.donor.prompts(zones.group, self.set).len();
-        let batches = cut(&swaps, patches, self.model.patch_rows());
+        let batches = runs_within(&swaps, patches, self.model.patch_rows());
         // A patch costs the layers after its own, and about ten more for the head.
         let cost = |swaps: &[Swap]| {
             swaps.iter().map(|swap| patches(swap) * (self.states.layers - swap.layer + 10)).sum::<usize>() as f64
@@ -205,7 +204,7 @@ impl Sweeper<'_> {
         let mut batch = Batch::default();
         let last_token: Vec<RowId> = batch.add(&self.model.encode(&zones.group.anchor)?).pop().into_iter().collect();
         let mut pass = Pass::start(self.model, &batch)?;
-        let mut rows_of_swaps = Vec::new();
+        let mut patched = Vec::new();
         for layer in 0..self.states.layers {
             progress.at(0.65 * layer as f64 / self.states.layers as f64)?;
             pass.advance(progress)?;
@@ -221,9 +220,12 @@ impl Sweeper<'_> {
                 spans.push(start..shifts.count());
             }
             let first = pass.branch(&vec![last_token.as_slice(); shifts.count()], &shifts)?;
-            rows_of_swaps.extend(spans.into_iter().map(|span| (first + span.start..first + span.end).collect_vec()));
+            let copies = spans.into_iter().map(|span| (first + span.start..first + span.end).collect());
+            patched.extend(copies.map(|copies| Patched { base: last_token[0], copies }));
         }
-        self.measure(&pass, last_token[0], &rows_of_swaps, &progress.span(0.65, 1.0))
+        let (tokenizer, mut effects) = (self.model.checkpoint().tokenizer()?, Vec::new());
+        let keep = |_, found| effects.push(Effect::new(found, tokenizer));
+        pass.effects(&patched, Watch::MostChanged, &progress.span(0.65, 1.0), keep).map(|()| effects)
     }
 
     fn directions(&self, zones: &GroupZones<'_>, layer: usize, basis: Basis) -> Result<Mat<f64>> {
@@ -244,81 +246,22 @@ impl Sweeper<'_> {
         let whole = self.states.shifts(&group.anchor, swap.donor.prompts(group, self.set), Site::Block(swap.layer));
         Scale(swap.alpha) * swap.component.of(&whole, directions.subcols(0, swap.k_used.min(directions.ncols())))
     }
+}
 
-    fn measure(
-        &self,
-        pass: &Pass<'_>,
-        base: RowId,
-        rows_of_swaps: &[Vec<RowId>],
-        progress: &Progress,
-    ) -> Result<Vec<Effect>> {
-        let vocabulary = self.model.checkpoint().head()?.weight.rows();
-        let (mut effects, mut logits) = (Vec::new(), Vec::with_capacity((self.model.logit_rows()? + 1) * vocabulary));
-        for part in cut(rows_of_swaps, Vec::len, self.model.logit_rows()?) {
-            progress.step(effects.len(), rows_of_swaps.len())?;
-            let rows = std::iter::once(base).chain(part.iter().flatten().copied()).collect_vec();
-            self.model.logits(pass.read_normed(&rows)?, &mut logits)?;
-            let (base, mut rest) = logits.split_at(vocabulary);
-            let baseline = Baseline::new(base);
-            let of_swaps = part.iter().filter_map(|rows| rest.split_off(..rows.len() * vocabulary)).collect_vec();
-            effects.extend(
-                of_swaps.into_par_iter().map(|patched| self.effect(&baseline, patched)).collect::<Result<Vec<_>>>()?,
-            );
-        }
-        Ok(effects)
-    }
-
-    fn effect(&self, baseline: &Baseline, patched_logits: &[f32]) -> Result<Effect> {
-        let vocabulary = baseline.p.len();
-        let (mut p, mut mean_p) = (vec![0.0; vocabulary], vec![0.0; vocabulary]);
-        let (mut donor_kl, mut donor_mse) = (Vec::new(), Vec::new());
-        for logits in patched_logits.chunks(vocabulary) {
-            let divergence = baseline.compare(logits, &mut p);
-            ensure!(
-                divergence.kl.is_finite() && divergence.mse.is_finite(),
-                NumericalFailure,
-                "a patch made the logits overflow; use a smaller alpha"
-            );
-            simd::add_scaled(
-                &mut mean_p,
-                (vocabulary as f64 / patched_logits.len() as f64 / divergence.total) as f32,
-                &p,
-            );
-            donor_kl.push(divergence.kl);
-            donor_mse.push(divergence.mse);
-        }
-        let tokenizer = self.model.checkpoint().tokenizer()?;
-        let change = |id: usize| TokenChange {
-            id: id as u32,
-            token: tokenizer.text(id as u32),
-            base: baseline.p[id],
-            patched: mean_p[id],
-        };
+impl Effect {
+    fn new(Effects { changes, most_changed, .. }: Effects, tokenizer: &Tokenizer) -> Self {
+        let (donor_kl, donor_mse): (Vec<_>, Vec<_>) = changes.iter().map(|change| (change.kl, change.mse)).unzip();
+        let token =
+            |(id, base, patched)| TokenChange { id: id as u32, token: tokenizer.text(id as u32), base, patched };
         let interval = |values: &[f64]| mean_interval(values).map(|[low, high]| [low.max(0.0), high]);
-        Ok(Effect {
+        Self {
             kl: mean(donor_kl.iter().copied()).unwrap_or(0.0),
             mse: mean(donor_mse.iter().copied()).unwrap_or(0.0),
             kl_interval: interval(&donor_kl),
             mse_interval: interval(&donor_mse),
             donor_kl,
             donor_mse,
-            top_tokens: baseline.most_changed(&mean_p).into_iter().map(change).collect(),
-        })
+            top_tokens: most_changed.into_iter().map(token).collect(),
+        }
     }
-}
-
-/// Cuts items into runs whose sizes add up to at most `limit`, or that hold a single item.
-fn cut<T>(mut items: &[T], size: impl Fn(&T) -> usize, limit: usize) -> Vec<&[T]> {
-    let mut runs = Vec::new();
-    while !items.is_empty() {
-        let mut total = 0;
-        let fitting = items.iter().take_while(|item| {
-            total += size(item);
-            total <= limit
-        });
-        let (run, rest) = items.split_at(fitting.count().max(1));
-        runs.push(run);
-        items = rest;
-    }
-    runs
 }

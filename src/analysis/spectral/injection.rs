@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use itertools::{Itertools, iproduct};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -17,11 +16,10 @@ use super::{
 use crate::{
     analysis::{
         algebra::{gaussian, generator},
-        divergence::Baseline,
         statistics::quantile,
     },
     domain::{Progress, Result, Rows, ensure, fail, simd},
-    engine::{Batch, Model, Pass, RowId, Site, Spanned},
+    engine::{Batch, Model, Pass, Patched, Site, Spanned, Watch},
 };
 
 /// The paper's depths, in hundredths of the model's.
@@ -135,14 +133,14 @@ impl Injector<'_> {
             let scale = if self.settings.alpha_scale == AlphaScale::Relative { at.median_residual_norm } else { 1.0 };
             Trial { steer, layer: at.layer, alpha, size: (alpha * scale) as f32 }
         });
-        let (trials, mut base_loss, mut logits) = (trials.collect_vec(), 0.0, Vec::new());
+        let (trials, mut base_loss) = (trials.collect_vec(), 0.0);
         let mut sums = vec![[0.0; 3]; trials.len()];
         for (index, passage) in passages.iter().enumerate() {
             let at_once = (self.model.patch_rows() / passage.len()).max(1);
             for (part, (trials, sums)) in trials.chunks(at_once).zip(sums.chunks_mut(at_once)).enumerate() {
                 let progress =
                     progress.span(0.01, 1.0).part(index, passages.len()).part(part, (rows / tokens).div_ceil(at_once));
-                let loss = self.run_passage(passage, trials, sums, &mut logits, &progress)?;
+                let loss = self.run_passage(passage, trials, sums, &progress)?;
                 base_loss += if part == 0 { loss } else { 0.0 };
             }
         }
@@ -261,7 +259,6 @@ impl Injector<'_> {
         passage: &[u32],
         trials: &[Trial<'_>],
         sums: &mut [[f64; 3]],
-        logits: &mut Vec<f32>,
         progress: &Progress,
     ) -> Result<f64> {
         let (mut batch, depth, width) = (Batch::default(), self.model.spec().layers, self.spectrum.width());
@@ -278,38 +275,28 @@ impl Injector<'_> {
             pass.branch(&vec![base.as_slice(); shifts.count()], &shifts)?;
         }
         // Trials come in layer order, so the rows are the passage and then each trial's copy of it.
-        let (vocabulary, versions, mut base_loss) =
-            (self.model.checkpoint().head()?.weight.rows(), trials.len() + 1, 0.0);
-        for positions in base.chunks((self.model.logit_rows()? / versions).max(1)) {
-            progress.at(0.5 + 0.5 * positions[0] as f64 / base.len() as f64)?;
-            let rows: Vec<RowId> =
-                iproduct!(positions, 0..versions).map(|(position, version)| version * base.len() + position).collect();
-            self.model.logits(pass.read_normed(&rows)?, logits)?;
-            let each = logits
-                .par_chunks(versions * vocabulary)
-                .zip(positions)
-                .map(|(logits, position)| score(logits, vocabulary, passage[position + 1] as usize, trials));
-            for (loss, changes) in each.collect::<Result<Vec<_>>>()? {
-                base_loss += loss;
-                sums.iter_mut().flatten().zip(changes.iter().flatten()).for_each(|(sum, change)| *sum += change);
+        let copies = |position: usize| (1..=trials.len()).map(|trial| trial * base.len() + position).collect();
+        let positions = base.iter().map(|&position| Patched { base: position, copies: copies(position) }).collect_vec();
+        let contrasted = trials.iter().flat_map(|trial| &trial.steer.contrast).map(|(token, _)| *token);
+        let watched = contrasted.chain(passage[1..].iter().map(|&token| token as usize)).sorted().dedup().collect_vec();
+        let (place, mut base_loss) = (|token: usize| watched.partition_point(|&other| other < token), 0.0);
+        let contrast = |trial: &Trial<'_>| {
+            trial.steer.contrast.iter().map(|&(token, weight)| (place(token), weight)).collect_vec()
+        };
+        let contrasts = trials.iter().map(contrast).collect_vec();
+        pass.effects(&positions, Watch::Tokens(&watched), &progress.span(0.5, 1.0), |position, effects| {
+            let next = place(passage[position + 1] as usize);
+            base_loss -= f64::from(effects.base_log_p[next]);
+            for ((change, contrast), [loss, kl, shift]) in effects.changes.iter().zip(&contrasts).zip(&mut *sums) {
+                let gain = |at: usize| {
+                    let before = f64::from(effects.base_log_p[at]);
+                    (before + f64::from(change.log_ratios[at])).exp() - before.exp()
+                };
+                *loss -= f64::from(change.log_ratios[next]);
+                *kl += change.kl;
+                *shift += contrast.iter().map(|&(at, weight)| weight * gain(at)).sum::<f64>();
             }
-        }
+        })?;
         Ok(base_loss)
     }
-}
-
-/// One position's own loss, and each trial's changes there. The first row of `logits` is unsteered.
-fn score(logits: &[f32], vocabulary: usize, next: usize, trials: &[Trial<'_>]) -> Result<(f64, Vec<[f64; 3]>)> {
-    ensure!(next < vocabulary, BadCheckpoint, "the tokenizer gives id {next}, for which the output head has no row");
-    let baseline = Baseline::new(&logits[..vocabulary]);
-    let changes = logits[vocabulary..].par_chunks(vocabulary).zip(trials).with_min_len(8).map_init(
-        || vec![0.0; vocabulary],
-        |weights, (steered, trial)| {
-            let divergence = baseline.compare(steered, weights);
-            let gain = |token: usize| f64::from(weights[token]) / divergence.total - f64::from(baseline.p[token]);
-            let shift = trial.steer.contrast.iter().map(|&(token, weight)| weight * gain(token)).sum();
-            [divergence.log_normaliser - f64::from(steered[next] - logits[next]), divergence.kl, shift]
-        },
-    );
-    Ok((-f64::from(baseline.log_p[next]), changes.collect()))
 }

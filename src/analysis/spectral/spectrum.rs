@@ -3,10 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use faer::{
-    Accum, Mat, Par, Row,
-    linalg::matmul::triangular::{BlockStructure, matmul},
-};
+use faer::{Row, Scale};
 use itertools::Itertools;
 use rayon::prelude::*;
 use regex::Regex;
@@ -20,6 +17,7 @@ use crate::{
     },
     checkpoint::{Checkpoint, Tokenizer},
     domain::{Code, Progress, Result, Rows, ensure},
+    engine::Compute,
 };
 
 pub const SPECTRUM_VERSION: u32 = 1;
@@ -87,6 +85,7 @@ impl Spectrum {
     /// The file that is stored. It reads only the output head: all its rows, or those of `tokens`.
     pub fn compute(
         checkpoint: &Checkpoint,
+        compute: &Compute,
         tokens: Option<&[usize]>,
         centre: bool,
         progress: &Progress,
@@ -104,24 +103,16 @@ impl Spectrum {
             BadCheckpoint,
             "the tokenizer has ids that the output head has no rows for"
         );
-        let (mut moment, mut sum) = (Mat::<f64>::zeros(width, width), Row::<f64>::zeros(width));
-        for (index, block) in tokens.chunks(BLOCK).enumerate() {
+        let (share, mut sum) = ((tokens.len() as f64).recip(), Row::<f64>::zeros(width));
+        let blocks = tokens.chunks(BLOCK).enumerate().map(|(index, block)| {
             progress.step(index * BLOCK, tokens.len() * 3 / 2)?;
-            let rows = head.select(block)?.to_f64();
-            let (share, whole) = ((tokens.len() as f64).recip(), BlockStructure::Rectangular);
-            matmul(
-                &mut moment,
-                BlockStructure::TriangularLower,
-                Accum::Add,
-                rows.transpose(),
-                whole,
-                &rows,
-                whole,
-                share,
-                Par::rayon(0),
-            );
-            sum += Row::from_fn(width, |column| rows.col(column).sum() * share);
-        }
+            let rows = head.select(block)?;
+            for row in rows.iter().filter(|_| centre) {
+                sum.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(x) * share);
+            }
+            Ok(rows)
+        });
+        let mut moment = compute.second_moment(width, blocks)? * Scale(share);
         if centre {
             moment -= sum.transpose() * &sum;
         }

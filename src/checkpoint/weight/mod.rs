@@ -19,7 +19,11 @@ const BLOCK: usize = 1 << 20;
 
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
-        Code::Internal.because(format!("a tensor operation failed: {error}"))
+        let cause = error.to_string();
+        if ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED"].iter().any(|name| cause.contains(name)) {
+            return Code::OutOfMemory.because("the GPU's memory is full; free some of it, or use --device cpu");
+        }
+        Code::Internal.because(format!("a tensor operation failed: {cause}"))
     }
 }
 
@@ -132,6 +136,11 @@ impl Weight {
 
     pub fn transpose(&self) -> Self {
         Self { transposed: !self.transposed, ..self.clone() }
+    }
+
+    /// Whether its rows are the file's columns.
+    pub fn is_transposed(&self) -> bool {
+        self.transposed
     }
 
     pub fn narrow(&self, rows: Range<usize>) -> Self {

@@ -69,7 +69,7 @@ impl Service {
         let root = folder.path().join("models");
         std::fs::create_dir(&root).unwrap();
         overrides["listen"] = "127.0.0.1:0".into();
-        overrides["device"] = "cpu".into();
+        overrides["device"] = overrides["device"].as_str().unwrap_or("cpu").into();
         overrides["model_root"] = json!([root, super::fixture("")]);
         overrides["hub_cache"] = json!(folder.path().join("hub"));
         overrides["offline"] = overrides["hub_endpoint"].is_null().into();

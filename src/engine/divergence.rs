@@ -1,35 +1,50 @@
-//! How far a patch moves the next-token distribution.
+//! How far a patch moves the next-token distribution, on the CPU.
 
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::{
+    Change, Effects, Watch,
+    effects::{LEAST_CHANGE, Part, TOP_TOKENS},
+};
 use crate::domain::simd::{self, vectorized};
 
-/// How many of the most changed tokens are kept.
-const TOP_TOKENS: usize = 5;
-
+/// Patched rows that one task takes.
+const ROWS_A_TASK: usize = 16;
 /// The least log-probability that counts. It keeps products out of the slow subnormal range.
 const FLOOR: f32 = -60.0;
 
+/// `logits` has a row for each of the part's.
+pub(super) fn effects(logits: &[f32], part: &Part, watch: Watch<'_>) -> Vec<Effects> {
+    let vocabulary = logits.len() / part.rows.len();
+    let baselines: Vec<_> = logits.par_chunks(vocabulary).take(part.bases).map(Baseline::new).collect();
+    let sets = part.sets.par_iter();
+    sets.map(|(base, rows)| baselines[*base].effects(&logits[rows.start * vocabulary..rows.end * vocabulary], watch))
+        .collect()
+}
+
 /// An unpatched next-token distribution.
-pub struct Baseline {
+struct Baseline {
     logits: Vec<f32>,
-    pub log_p: Vec<f32>,
-    pub p: Vec<f32>,
+    log_p: Vec<f32>,
+    p: Vec<f32>,
     /// `Σ p` as rounded, so that no change gives a KL of exactly 0.
     mass: f64,
 }
 
-pub struct Divergence {
+struct Divergence {
     /// `KL(base ‖ patched)`.
-    pub kl: f64,
+    kl: f64,
     /// The mean squared change of the raw logits.
-    pub mse: f64,
+    mse: f64,
     /// What the patched weights must be divided by to be probabilities.
-    pub total: f64,
+    total: f64,
     /// A token's log-probability changes by its logit's change less this.
-    pub log_normaliser: f64,
+    log_normaliser: f64,
 }
 
 impl Baseline {
-    pub fn new(logits: &[f32]) -> Self {
+    fn new(logits: &[f32]) -> Self {
         vectorized(
             #[inline(always)]
             || {
@@ -45,10 +60,37 @@ impl Baseline {
         )
     }
 
+    fn effects(&self, patched: &[f32], watch: Watch<'_>) -> Effects {
+        let (vocabulary, tokens) = (self.p.len(), watch.tokens());
+        let (share, averaged) = (vocabulary as f64 / patched.len() as f64, matches!(watch, Watch::MostChanged));
+        let tasks = patched.par_chunks(ROWS_A_TASK * vocabulary).map(|rows| {
+            let (mut weights, mut mean_p) = (vec![0.0; vocabulary], vec![0.0; vocabulary * usize::from(averaged)]);
+            let changes = rows.chunks(vocabulary).map(|row| {
+                let Divergence { kl, mse, total, log_normaliser } = self.compare(row, &mut weights);
+                simd::add_scaled(&mut mean_p, (share / total) as f32, &weights);
+                let log_ratio = |&token: &usize| (f64::from(row[token] - self.logits[token]) - log_normaliser) as f32;
+                Change { kl, mse, log_ratios: tokens.iter().map(log_ratio).collect() }
+            });
+            (changes.collect_vec(), mean_p)
+        });
+        let (changes, mut parts): (Vec<_>, Vec<_>) = tasks.unzip();
+        let mut mean_p = parts.pop().unwrap_or_default();
+        parts.iter().for_each(|part| simd::add_scaled(&mut mean_p, 1.0, part));
+        Effects {
+            changes: changes.into_iter().flatten().collect(),
+            base_log_p: tokens.iter().map(|&token| self.log_p[token]).collect(),
+            most_changed: self
+                .most_changed(&mean_p)
+                .into_iter()
+                .map(|token| (token, self.p[token], mean_p[token]))
+                .collect(),
+        }
+    }
+
     /// With δ the change of the logits, `KL = log Σ p · exp(δ - E_p[δ])`. Centring δ first keeps
     /// small divergences exact when all logits move together. `weights` receives the patched
     /// distribution, up to a factor.
-    pub fn compare(&self, patched: &[f32], weights: &mut [f32]) -> Divergence {
+    fn compare(&self, patched: &[f32], weights: &mut [f32]) -> Divergence {
         vectorized(
             #[inline(always)]
             || {
@@ -71,9 +113,9 @@ impl Baseline {
     }
 
     /// The tokens whose probability differs most in `patched_p`, most changed first.
-    pub fn most_changed(&self, patched_p: &[f32]) -> Vec<usize> {
+    fn most_changed(&self, patched_p: &[f32]) -> Vec<usize> {
         let mut top: Vec<(f32, usize)> = Vec::new();
-        let mut least = 1e-7;
+        let mut least = LEAST_CHANGE;
         for (token, (base, patched)) in self.p.iter().zip(patched_p).enumerate() {
             let change = (patched - base).abs();
             if change > least {
