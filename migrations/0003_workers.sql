@@ -36,14 +36,17 @@ ALTER TABLE jobs
     ADD COLUMN not_before timestamptz NOT NULL DEFAULT now(),
     -- Its main model, as in `workers.holds`.
     ADD COLUMN wants text,
-    -- A hash of all that its result depends on, if another job may copy the result.
+    -- A hash of all that its result depends on, if another job may share the result.
     ADD COLUMN memo text,
-    -- Whether it must be computed anew, and else the job that it was copied from.
+    -- Whether it must be computed anew, and else the job that computed it.
     ADD COLUMN fresh boolean NOT NULL DEFAULT false,
-    ADD COLUMN repeats uuid;
+    ADD COLUMN repeats uuid,
+    -- The job whose row holds its result and artifacts, if not its own. Deleting that one passes them on.
+    ADD COLUMN shares uuid REFERENCES jobs;
+CREATE INDEX ON jobs (shares) WHERE shares IS NOT NULL;
 CREATE INDEX ON jobs (project_id, lane, id) WHERE status = 'queued';
 CREATE INDEX ON jobs (worker) WHERE status = 'running';
-CREATE INDEX ON jobs (project_id, memo) WHERE memo IS NOT NULL;
+CREATE INDEX ON jobs (project_id, memo, id) WHERE memo IS NOT NULL;
 
 -- Postgres's own compression would take longer than all the rest of a repeated request.
 DO $$

@@ -69,7 +69,7 @@ pub struct Job {
     pub finished_at: Option<DateTime<Utc>>,
     /// How often a worker has started it.
     pub attempts: i32,
-    /// The earlier job whose result it copies, since their requests and inputs are the same.
+    /// The earlier job whose result it shares, since their requests and inputs are the same.
     pub repeats: Option<Uuid>,
     /// As it was admitted.
     #[schema(value_type = Object)]

@@ -87,7 +87,12 @@ fn is_form(headers: &HeaderMap) -> bool {
 }
 
 async fn form(parts: axum::http::request::Parts, chunks: Chunks) -> Result<Multipart> {
-    let form = Multipart::from_request(Request::from_parts(parts, Body::from_stream(chunks)), &()).await;
+    // The parser buffers all that is ready, which from a fast sender is without end.
+    let one_by_one = chunks.then(async |chunk| {
+        tokio::task::yield_now().await;
+        chunk
+    });
+    let form = Multipart::from_request(Request::from_parts(parts, Body::from_stream(one_by_one)), &()).await;
     form.map_err(|rejection| Code::BadUpload.because(rejection.body_text()))
 }
 

@@ -7,10 +7,11 @@ use strum::VariantNames;
 
 use super::terminal::{self, Meter};
 use crate::{
-    domain::{Code, Error, JobKind, Progress, Result, ensure},
-    jobs::{Finished, admit_standalone, execute},
+    domain::{Code, Error, JobKind, Progress, Result, ensure, fail},
+    jobs::{admit_standalone, execute},
     library::{Library, Session},
     settings::{Role, Settings},
+    store::Ending,
 };
 
 #[derive(clap::Args)]
@@ -54,7 +55,9 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     let work = tokio::task::spawn_blocking(move || {
         (1..runs).try_for_each(|run| once(run).map(drop)).and_then(|()| once(runs))
     });
-    let Finished { result, artifacts, .. } = work.await.map_err(Error::internal)??;
+    let Ending::Succeeded { result, artifacts, .. } = work.await.map_err(Error::internal)?? else {
+        fail!(Internal, "the job has no result")
+    };
     if let Some(folder) = arguments.artifacts {
         std::fs::create_dir_all(&folder)?;
         artifacts.iter().try_for_each(|artifact| std::fs::write(folder.join(&artifact.name), &artifact.bytes))?;

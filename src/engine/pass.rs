@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Rows that go through a layer's matrices together. It bounds the MLP's memory and the wait for a cancel.
-const TILE: usize = 512;
+const TILE: usize = 768;
 
 pub struct Pass<'m> {
     pub(super) model: &'m Model,
@@ -90,7 +90,7 @@ impl<'m> Pass<'m> {
         let rows = self.residual.dim(0)?;
         // With rows enough, each thread takes tiles of its own and never waits for another.
         let (needed, threads) = (rows.div_ceil(TILE), rayon::current_num_threads());
-        let tiles = if rows >= threads * TILE / 3 { needed.next_multiple_of(threads) } else { needed };
+        let tiles = if rows >= threads * TILE / 4 { needed.next_multiple_of(threads) } else { needed };
         let tiles = if self.residual.device().is_cpu() { tiles } else { 1 };
         let parts = (0..tiles).into_par_iter().map(|tile| {
             progress.check()?;

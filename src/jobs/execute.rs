@@ -1,26 +1,13 @@
 //! Runs a request of any kind: reads its models, looks for the same work done before, and else computes.
 
 use serde_json::Value;
-use uuid::Uuid;
 
 use super::{KindVisitor, Request, parse_request, with_request_type};
 use crate::{
-    domain::{Artifact, Code, Digest, Error, JobKind, Lane, Progress, Result, fail},
+    domain::{Code, Error, JobKind, Lane, Progress, Result, fail},
     library::Session,
+    store::Ending,
 };
-
-pub struct Finished {
-    /// JSON.
-    pub result: String,
-    pub artifacts: Vec<Artifact>,
-    /// A hash of all that the result depends on, if another job may copy it.
-    pub memo: Option<Digest>,
-    /// The job that it was copied from.
-    pub repeats: Option<Uuid>,
-}
-
-/// The last field of every [`super::Reported`].
-const COMPUTED_PROMPTS: &str = "\"computed_prompts\":";
 
 /// Checks a request as it was typed, for a job with no database, and gives it as it would be stored.
 pub fn admit_standalone(kind: JobKind, body: &[u8], session: &Session) -> Result<String> {
@@ -35,11 +22,11 @@ pub fn admit_standalone(kind: JobKind, body: &[u8], session: &Session) -> Result
     with_request_type(kind, Admit(body, session))
 }
 
-/// Runs an admitted request. It blocks. With `fresh`, no earlier result is copied.
-pub fn execute(kind: JobKind, request: &str, fresh: bool, session: &Session, progress: &Progress) -> Result<Finished> {
+/// Runs an admitted request. It blocks. With `fresh`, no earlier result is shared.
+pub fn execute(kind: JobKind, request: &str, fresh: bool, session: &Session, progress: &Progress) -> Result<Ending> {
     struct Run<'a>(&'a str, bool, &'a Session, &'a Progress);
-    impl KindVisitor<Result<Finished>> for Run<'_> {
-        fn visit<R: Request>(self) -> Result<Finished> {
+    impl KindVisitor<Result<Ending>> for Run<'_> {
+        fn visit<R: Request>(self) -> Result<Ending> {
             let Self(request, fresh, session, progress) = self;
             let parsed = || serde_json::from_str::<R>(request);
             threads(R::KIND, session.has_store().then_some(parsed()?.lane()))?
@@ -52,7 +39,7 @@ pub fn execute(kind: JobKind, request: &str, fresh: bool, session: &Session, pro
 /// Each job has threads of its own, so that the system shares the cores fairly between a short job and a
 /// long one. In a server they yield to requests, and research yields to audits.
 fn threads(kind: JobKind, lane: Option<Lane>) -> Result<rayon::ThreadPool> {
-    let niceness = lane.map_or(0, |lane| if lane == Lane::Research { 10 } else { 5 });
+    let niceness = lane.map_or(0, |lane| if lane == Lane::Research { 19 } else { 14 });
     let builder = rayon::ThreadPoolBuilder::new().thread_name(move |index| format!("{kind}-{index}"));
     // Only on Linux is niceness a thread's own.
     let yielding = move |_| {
@@ -75,7 +62,7 @@ fn with_back_off<T>(mut work: impl FnMut() -> Result<T>, mut back_off: impl FnMu
     }
 }
 
-fn run<R: Request>(request: R, fresh: bool, session: &Session, progress: &Progress) -> Result<Finished> {
+fn run<R: Request>(request: R, fresh: bool, session: &Session, progress: &Progress) -> Result<Ending> {
     let reading = request.reading_share();
     let all_read = session.gather(&request.models(), &request.references(), &progress.span(0.0, reading))?;
     let Value::Object(mut asked) = serde_json::to_value(&request)? else {
@@ -84,19 +71,15 @@ fn run<R: Request>(request: R, fresh: bool, session: &Session, progress: &Progre
     asked.remove("label");
     let memo = (all_read && request.is_repeatable()).then(|| session.memo(&(R::KIND, asked))).transpose()?;
     if let Some(memo) = memo.filter(|_| !fresh)
-        && let Some((earlier, mut result, artifacts)) =
-            session.remembered(async |project| project.recall(memo).await)?
-        && let Some(at) = result.rfind(COMPUTED_PROMPTS)
+        && let Some(earlier) = session.remembered(async |project| project.recall(memo).await)?
     {
-        result.replace_range(at + COMPUTED_PROMPTS.len().., "0}");
-        return Ok(Finished { result, artifacts, memo: Some(memo), repeats: Some(earlier) });
+        return Ok(Ending::Repeated(earlier));
     }
     let (output, artifacts) = request.run(session, &progress.span(reading, 1.0))?;
-    Ok(Finished {
+    Ok(Ending::Succeeded {
         result: serde_json::to_string(&output)?,
         artifacts,
         memo: memo.filter(|_| R::is_whole(&output)),
-        repeats: None,
     })
 }
 

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
 
 pub use self::{
-    execute::{Finished, admit_standalone, execute},
+    execute::{admit_standalone, execute},
     worker::Workers,
 };
 
@@ -96,7 +96,7 @@ pub struct Reported<T> {
     #[serde(flatten)]
     pub findings: T,
     pub reproduce: Reproduction,
-    /// How many prompts were run through a model, as against found in the cache.
+    /// How many prompts were run through a model, as against found in the cache. It stays the last field.
     pub computed_prompts: usize,
 }
 

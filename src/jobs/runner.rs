@@ -8,7 +8,7 @@ use std::{
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::execute::{Finished, execute};
+use super::execute::execute;
 use crate::{
     domain::{Code, Error, Progress, Result, ensure},
     library::{Library, Session},
@@ -35,9 +35,7 @@ impl Runner {
     pub async fn attempt(self, Claim { attempt, job }: Claim) {
         let (started, kind, setbacks) = (Instant::now(), job.kind, job.setbacks);
         let ending = match self.stopping.run_until_cancelled(self.supervise(&attempt, job)).await {
-            Some(Ok(Finished { result, artifacts, memo, repeats })) => {
-                Ending::Succeeded { result, artifacts, memo, repeats }
-            }
+            Some(Ok(ending)) => ending,
             Some(Err(error)) if error.code == Code::Unavailable && setbacks < MAX_SETBACKS => {
                 tracing::warn!(%error, "job set back");
                 Ending::HandedBack { wait: Some(Duration::from_secs(1 << setbacks)) }
@@ -80,7 +78,7 @@ impl Runner {
     }
 
     /// Computes on other threads, while this task carries progress out and a cancel in.
-    async fn supervise(&self, attempt: &Attempt, job: Claimed) -> Result<Finished> {
+    async fn supervise(&self, attempt: &Attempt, job: Claimed) -> Result<Ending> {
         let (stop, latest) = (CancellationToken::new(), Arc::new(Mutex::new((String::from("starting"), 0.0))));
         let _stop_if_dropped = stop.clone().drop_guard();
         let progress = Progress::new({

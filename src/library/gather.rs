@@ -27,6 +27,7 @@ pub(super) struct Gathered {
 impl Session {
     /// Opens the models, and beside them the references. Says whether every reference could be read.
     pub fn gather(&self, models: &[&ModelName], references: &[&ModelName], progress: &Progress) -> Result<bool> {
+        self.notes().matching = !references.is_empty();
         let (hopeless, share) =
             (std::sync::Arc::new(AtomicBool::new(false)), if references.is_empty() { 1.0 } else { 0.4 });
         let open =

@@ -183,7 +183,7 @@ impl Session {
             || unhashed.par_iter().map(|file| hash(file)).collect::<Result<Vec<_>>>(),
             || {
                 (!unhashed.is_empty())
-                    .then(|| checkpoint.check_finite(&progress).inspect(|()| drop(checkpoint.vocabulary())))
+                    .then(|| checkpoint.check_finite(&progress).inspect(|()| self.read_words(&checkpoint)))
             },
         );
         for (file, sha256) in unhashed.iter().zip(hashed?) {
@@ -261,6 +261,12 @@ impl Session {
                 Ok((files, hashes))
             }
         }
+    }
+
+    /// Reads ahead what the job will need of the tokenizer.
+    fn read_words(&self, checkpoint: &Checkpoint) {
+        let matching = self.notes().matching;
+        if matching { drop(checkpoint.vocabulary()) } else { drop(checkpoint.tokenizer()) }
     }
 
     fn known_hash(&self, file: &SourceFile) -> Result<Option<Digest>> {

@@ -64,6 +64,8 @@ pub(super) struct Notes {
     /// Prompts that were run through a model, as against found in the cache.
     pub computed_prompts: usize,
     pub gathered: Gathered,
+    /// Whether the job has references to match.
+    pub matching: bool,
     /// How often the job has run out of memory, and the model that it then keeps outside the pool.
     pub back_offs: u32,
     pub cramped: Option<(Digest, Arc<Model>)>,

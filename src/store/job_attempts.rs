@@ -17,12 +17,14 @@ pub struct Attempt {
 }
 
 pub enum Ending {
+    /// `memo` is a hash of all that the result depends on, if another job may share it.
     Succeeded {
         result: String,
         artifacts: Vec<Artifact>,
         memo: Option<Digest>,
-        repeats: Option<Uuid>,
     },
+    /// With the result of this earlier job.
+    Repeated(Uuid),
     Failed(Error),
     Cancelled,
     /// To the queue. It does not count as a crash, but with a `wait` it counts as a setback.
@@ -34,7 +36,7 @@ pub enum Ending {
 impl Ending {
     pub fn status(&self) -> JobStatus {
         match self {
-            Self::Succeeded { .. } => JobStatus::Succeeded,
+            Self::Succeeded { .. } | Self::Repeated(_) => JobStatus::Succeeded,
             Self::Failed(_) => JobStatus::Failed,
             Self::Cancelled => JobStatus::Cancelled,
             Self::HandedBack { .. } => JobStatus::Queued,
@@ -81,23 +83,24 @@ impl Attempt {
 
     /// Whether this attempt was still the job's own.
     pub async fn finish(&self, ending: &Ending) -> Result<bool> {
-        let (mut result, mut error, mut files, mut identity) = (None, None, &[][..], (None, None));
+        let (mut result, mut error, mut files, mut hash) = (None, None, &[][..], None);
         match ending {
-            Ending::Succeeded { result: json, artifacts, memo, repeats } => {
-                (result, files, identity) = (Some(json), artifacts, (memo.map(|memo| memo.hex()), *repeats));
+            Ending::Succeeded { result: json, artifacts, memo } => {
+                (result, files, hash) = (Some(json), artifacts, memo.map(|memo| memo.hex()))
             }
+            Ending::Repeated(earlier) => return self.share(*earlier).await,
             Ending::Failed(cause) => error = Some(serde_json::to_string(cause)?),
             Ending::Cancelled => {}
             Ending::HandedBack { wait } => return self.hand_back(*wait).await,
         }
         let mut transaction = self.project.pool.begin().await?;
         let sql = fenced!(
-            "status = $3, phase = $3, result = $4::json, error = $5::json, memo = $6, repeats = $7, finished_at = now(),
+            "status = $3, phase = $3, result = $4::json, error = $5::json, memo = $6, finished_at = now(),
              fraction = CASE $3 WHEN 'succeeded' THEN 1 ELSE fraction END",
             ""
         );
         let query = sqlx::query(sql).bind(self.job).bind(self.number).bind(ending.status().to_string());
-        let query = query.bind(result).bind(error).bind(identity.0).bind(identity.1);
+        let query = query.bind(result).bind(error).bind(hash);
         if query.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(false);
         }
@@ -113,6 +116,19 @@ impl Attempt {
         }
         transaction.commit().await?;
         Ok(true)
+    }
+
+    async fn share(&self, earlier: Uuid) -> Result<bool> {
+        let sql = fenced!(
+            "status = 'succeeded', phase = 'succeeded', fraction = 1, finished_at = now(), memo = hash, repeats = author, shares = holder
+             FROM (SELECT e.memo AS hash, coalesce(e.repeats, e.id) AS author, h.id AS holder
+                   FROM jobs e JOIN jobs h ON h.id = coalesce(e.shares, e.id) WHERE e.id = $3 FOR KEY SHARE OF h) earlier",
+            ""
+        );
+        let shared =
+            sqlx::query(sql).bind(self.job).bind(self.number).bind(earlier).execute(&self.project.pool).await?;
+        // If that job has just been deleted, this one must be run after all.
+        if shared.rows_affected() > 0 { Ok(true) } else { self.hand_back(None).await }
     }
 
     async fn hand_back(&self, wait: Option<Duration>) -> Result<bool> {

@@ -7,7 +7,10 @@ use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
 use super::{Page, Project};
-use crate::domain::{Artifact, Code, Digest, Error, JobKind, JobStatus, Label, Lane, Result, ensure, fail};
+use crate::domain::{Code, Digest, Error, JobKind, JobStatus, Label, Lane, Result, ensure, fail};
+
+/// The last field of every result that can be shared, and the one that is not: a job that repeats another computes nothing.
+const COMPUTED_PROMPTS: &str = "\"computed_prompts\":";
 
 /// What names stood for when a job first resolved them.
 pub type Pins = BTreeMap<String, String>;
@@ -66,7 +69,7 @@ macro_rules! select_jobs {
     ($result:literal, $rest:literal) => {
         concat!(
             "SELECT id, kind, label, status, request::text, phase, fraction, attempts, repeats, error, created_at, started_at, finished_at,
-             ARRAY(SELECT name FROM artifacts WHERE job_id = jobs.id ORDER BY name) AS artifacts, ",
+             ARRAY(SELECT name FROM artifacts WHERE job_id = coalesce(shares, jobs.id) ORDER BY name) AS artifacts, ",
             $result,
             "::text AS result FROM jobs WHERE project_id = $1 ",
             $rest
@@ -114,28 +117,30 @@ impl Project {
             .ok_or_else(|| Code::Unavailable.because("a job with that key was just deleted; try again"))
     }
 
-    /// The latest job with this memo: the id of the job that computed its result, the result, and its files.
-    pub async fn recall(&self, memo: Digest) -> Result<Option<(Uuid, String, Vec<Artifact>)>> {
-        let sql = "SELECT coalesce(repeats, id), result::text,
-                       ARRAY(SELECT name FROM artifacts WHERE job_id = id ORDER BY name), ARRAY(SELECT data FROM artifacts WHERE job_id = id ORDER BY name)
-                   FROM (SELECT id, repeats, result FROM jobs WHERE (project_id, memo) = ($1, $2) ORDER BY id DESC LIMIT 1) latest";
-        let row = sqlx::query_as::<_, (_, _, Vec<_>, Vec<_>)>(sql)
-            .bind(self.id)
-            .bind(memo.hex())
-            .fetch_optional(&self.pool)
-            .await?;
-        Ok(row.map(|(id, result, names, files)| {
-            (id, result, names.into_iter().zip(files).map(|(name, bytes)| Artifact { name, bytes }).collect())
-        }))
+    /// The latest job with this memo.
+    pub async fn recall(&self, memo: Digest) -> Result<Option<Uuid>> {
+        let sql = "SELECT id FROM jobs WHERE (project_id, memo) = ($1, $2) ORDER BY id DESC LIMIT 1";
+        Ok(sqlx::query_scalar(sql).bind(self.id).bind(memo.hex()).fetch_optional(&self.pool).await?)
+    }
+
+    pub async fn queued_jobs(&self) -> Result<i64> {
+        let sql = "SELECT count(*) FROM jobs WHERE project_id = $1 AND status = 'queued'";
+        Ok(sqlx::query_scalar(sql).bind(self.id).fetch_one(&self.pool).await?)
     }
 
     pub async fn job(&self, id: Uuid) -> Result<JobRow> {
-        sqlx::query_as(select_jobs!("result", "AND id = $2"))
-            .bind(self.id)
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await?
-            .ok_or_else(|| no_job(id))
+        let sql = select_jobs!(
+            "coalesce(result, (SELECT result FROM jobs holder WHERE holder.id = jobs.shares))",
+            "AND id = $2"
+        );
+        let mut job: JobRow =
+            sqlx::query_as(sql).bind(self.id).bind(id).fetch_optional(&self.pool).await?.ok_or_else(|| no_job(id))?;
+        if let Some(result) = job.result.as_mut().filter(|_| job.repeats.is_some())
+            && let Some(at) = result.rfind(COMPUTED_PROMPTS)
+        {
+            result.replace_range(at + COMPUTED_PROMPTS.len().., "0}");
+        }
+        Ok(job)
     }
 
     pub async fn job_without_result(&self, id: Uuid) -> Result<JobRow> {
@@ -161,7 +166,7 @@ impl Project {
     }
 
     pub async fn artifact(&self, job: Uuid, name: &str) -> Result<Vec<u8>> {
-        let sql = "SELECT data FROM artifacts WHERE (project_id, job_id, name) = ($1, $2, $3)";
+        let sql = "SELECT data FROM jobs JOIN artifacts ON job_id = coalesce(shares, id) WHERE (jobs.project_id, id, name) = ($1, $2, $3)";
         let data = sqlx::query_scalar(sql).bind(self.id).bind(job).bind(name).fetch_optional(&self.pool).await?;
         data.ok_or_else(|| Code::NotFound.because(format!("job {job} has no artifact {name}")))
     }
@@ -185,11 +190,18 @@ impl Project {
         );
         let mut transaction = self.pool.begin().await?;
         self.refuse_if_in_use(&mut transaction, &id.to_string()).await?;
-        sqlx::query("DELETE FROM jobs WHERE (project_id, id) = ($1, $2)")
-            .bind(self.id)
-            .bind(id)
-            .execute(&mut *transaction)
-            .await?;
+        let statements = [
+            "SELECT FROM jobs WHERE (project_id, id) = ($1, $2) FOR UPDATE",
+            // The first of the jobs that share its result takes that over.
+            "WITH heir AS (SELECT id FROM jobs WHERE (project_id, shares) = ($1, $2) ORDER BY id LIMIT 1 FOR NO KEY UPDATE),
+                 files AS (UPDATE artifacts SET job_id = heir.id FROM heir WHERE job_id = $2)
+             UPDATE jobs SET shares = nullif(heir.id, jobs.id), result = (SELECT result FROM jobs old WHERE old.id = $2 AND jobs.id = heir.id)
+             FROM heir WHERE shares = $2",
+            "DELETE FROM jobs WHERE (project_id, id) = ($1, $2)",
+        ];
+        for sql in statements {
+            sqlx::query(sql).bind(self.id).bind(id).execute(&mut *transaction).await?;
+        }
         Ok(transaction.commit().await?)
     }
 

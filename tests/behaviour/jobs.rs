@@ -123,7 +123,7 @@ async fn a_superseded_worker_cannot_write_and_the_third_crash_fails_the_job() {
         assert_eq!(store.recover_jobs(Duration::from_secs(15)).await.unwrap(), 0);
         for late in &attempts {
             let late: &Attempt = late;
-            let success = Ending::Succeeded { result: "{}".into(), artifacts: Vec::new(), memo: None, repeats: None };
+            let success = Ending::Succeeded { result: "{}".into(), artifacts: Vec::new(), memo: None };
             assert!(!late.report("late", 0.5).await.unwrap() && !late.finish(&success).await.unwrap());
         }
         assert_eq!(store.recover_jobs(Duration::ZERO).await.unwrap(), 1);
@@ -135,7 +135,7 @@ async fn a_superseded_worker_cannot_write_and_the_third_crash_fails_the_job() {
 }
 
 #[tokio::test]
-async fn a_repeated_request_copies_the_earlier_result_unless_an_input_changed_or_the_caller_objects() {
+async fn a_repeated_request_shares_the_earlier_result_unless_an_input_changed_or_the_caller_objects() {
     let service = Service::start().await;
     let mut request = json!({"model": service.add("model", &Llama::new(1)), "layers": [1], "groups": ["cats"]});
     let first = service.run("/sweeps", request.clone()).await;
@@ -146,7 +146,12 @@ async fn a_repeated_request_copies_the_earlier_result_unless_an_input_changed_or
     assert!(number(&std::mem::replace(&mut expected["computed_prompts"], 0.into())) > 0.0);
     assert_eq!(second.result(), expected);
     let grid = service.get(&format!("/jobs/{}/artifacts/grid.csv", first.id())).await.bytes;
+    let third = service.run("/sweeps", request.clone()).await;
     service.delete(&format!("/jobs/{}", first.id())).await;
+    assert_eq!(
+        [service.finished(second.id()).await.json, service.finished(third.id()).await.json],
+        [second.json.clone(), third.json]
+    );
     assert_eq!(service.get(&format!("/jobs/{}/artifacts/grid.csv", second.id())).await.bytes, grid);
 
     let forced = Answer::of(service.post("/sweeps").header("cache-control", "no-cache").json(&request)).await;

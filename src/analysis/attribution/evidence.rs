@@ -53,7 +53,7 @@ pub struct NeuronMatch {
     /// For each suspect layer, the count of its best reference layer, out of 64.
     pub layer_counts: Vec<usize>,
     /// For each suspect layer, its count against each reference layer. Null where a screen found
-    /// nothing to follow up.
+    /// nothing to follow up, or the layer of the same number was so clear a match that no other was tried.
     pub pair_counts: Vec<Vec<Option<usize>>>,
     /// The mean correlation of matched neurons in the mapped layers, without the few far below the median.
     pub likeness: Option<f64>,

@@ -11,7 +11,7 @@ use super::{
     live,
     neuron_match::SAMPLED_NEURONS,
     responses::WordRows,
-    search::{Searched, Side, search},
+    search::{Screen, Searched, Side, search},
 };
 use crate::{
     checkpoint::{Checkpoint, Role, Vocabulary},
@@ -128,7 +128,7 @@ impl<'a> Inquiry<'a> {
                     (spec, compute),
                     |layer| rows.responses(suspect, layer, compute),
                     &sides,
-                    screened_with,
+                    screened_with.map(|neurons| Screen { neurons, guessing: true }),
                     &progress.part(index, cohorts.len()),
                 )?
             } else {
@@ -178,7 +178,7 @@ impl<'a> Inquiry<'a> {
                 (&suspect.spec, compute),
                 |layer| words_at(layer).responses(suspect, layer, compute),
                 &sides,
-                Some(FULL_SCREEN),
+                Some(Screen { neurons: FULL_SCREEN, guessing: false }),
                 &progress,
             )?;
             members.into_iter().zip(found.grids).for_each(|(member, grid)| self.evidence[member].add(look, &grid));

@@ -196,6 +196,11 @@ impl Responses {
         self.output.push(from.output.row(row));
     }
 
+    pub fn select(&self, rows: &[usize]) -> Self {
+        let [input, output] = [&self.input, &self.output].map(|side| side.select(rows.iter().copied()));
+        Self { neurons: rows.iter().map(|&row| self.neurons[row]).collect(), input, output }
+    }
+
     /// The same inputs, each with the next neuron's output.
     pub fn with_outputs_passed_on(&self) -> Self {
         let mut output = self.output.select((0..self.count()).map(|row| (row + 1) % self.count()));
@@ -213,17 +218,29 @@ impl Responses {
         input.abs().min(simd::dot(self.output.row(row), other.output.row(other_row)).abs())
     }
 
+    #[inline(always)]
     pub fn is_copy(&self, row: usize, other: &Self, other_row: usize) -> bool {
-        let alike = |ours: &Rows, theirs: &Rows| simd::dot(ours.row(row), theirs.row(other_row)).abs() >= COPY;
-        alike(&self.input, &other.input) && alike(&self.output, &other.output)
+        simd::dot(self.input.row(row), other.input.row(other_row)).abs() >= COPY
+            && self.likeness(row, other, other_row) >= COPY
     }
 
     /// Adds the neurons of `from` that copy none held so far, until `limit` are held.
     pub fn add_distinct(&mut self, from: &Self, limit: usize) {
-        for row in 0..from.count() {
-            if self.count() < limit && (0..self.count()).all(|held| !self.is_copy(held, from, row)) {
-                self.push(from, row);
-            }
-        }
+        vectorized(
+            #[inline(always)]
+            || {
+                'next: for row in 0..from.count() {
+                    if self.count() >= limit {
+                        return;
+                    }
+                    for held in 0..self.count() {
+                        if self.is_copy(held, from, row) {
+                            continue 'next;
+                        }
+                    }
+                    self.push(from, row);
+                }
+            },
+        );
     }
 }

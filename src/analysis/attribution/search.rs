@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::{
-    neuron_match::{ABOVE_CHANCE, PairCount, SAMPLED_NEURONS, SuspectLayer},
+    neuron_match::{ABOVE_CHANCE, DERIVED, PairCount, SAMPLED_NEURONS, SuspectLayer},
     responses::Responses,
 };
 use crate::{
@@ -65,36 +65,51 @@ impl Prepared {
         Ok(Self::Screen(stacked, owners))
     }
 
-    /// One suspect layer against every source.
+    /// One suspect layer against every source. Each of `guesses` is a source that is counted first,
+    /// with its reference's other sources, which need no screen if it is clearly the layer's origin.
     fn count(
         &self,
         sources: &[Source<'_>],
         layer: &SuspectLayer<'_>,
+        guesses: impl Iterator<Item = (usize, Range<usize>)>,
         progress: &Progress,
     ) -> Result<Vec<Option<PairCount>>> {
-        match self {
-            Self::Whole(samples) => {
-                samples.iter().map(|sample| progress.check().and_then(|()| layer.count(sample).map(Some))).collect()
-            }
-            Self::Screen(stacked, owners) => {
-                let mut counts = vec![None; sources.len()];
-                for source in layer.screen(stacked)?.into_iter().map(|row| owners[row]).dedup() {
-                    progress.check()?;
-                    counts[source] = Some(layer.count(&sources[source].responses(SAMPLED_NEURONS)?)?);
-                }
-                Ok(counts)
+        let count = |sample: &Responses| progress.check().and_then(|()| layer.count(sample));
+        let (stacked, owners) = match self {
+            Self::Whole(samples) => return samples.iter().map(|sample| count(sample).map(Some)).collect(),
+            Self::Screen(stacked, owners) => (stacked, owners),
+        };
+        let (mut counts, mut rows) = (vec![None; sources.len()], (0..owners.len()).collect_vec());
+        for (source, own) in guesses {
+            let pair = count(&sources[source].responses(SAMPLED_NEURONS)?)?;
+            if pair.agreeing.count >= 2 * DERIVED {
+                counts[source] = Some(pair);
+                rows.retain(|&row| !own.contains(&owners[row]));
             }
         }
+        let fewer = (rows.len() < owners.len()).then(|| stacked.select(&rows));
+        for source in layer.screen(fewer.as_ref().unwrap_or(stacked))?.into_iter().map(|row| owners[rows[row]]).dedup()
+        {
+            counts[source] = Some(count(&sources[source].responses(SAMPLED_NEURONS)?)?);
+        }
+        Ok(counts)
     }
 }
 
-/// `responses` gives those of all of a suspect layer's neurons. With `screened_with`, a layer pair is
-/// first tried with that many neurons.
+/// How a layer pair is tried before it is counted in full.
+#[derive(Clone, Copy)]
+pub struct Screen {
+    pub neurons: usize,
+    /// Whether a match is likely enough to try first the reference's layer of the same number.
+    pub guessing: bool,
+}
+
+/// `responses` gives those of all of a suspect layer's neurons.
 pub fn search(
     (suspect, compute): (&Spec, &Compute),
     responses: impl Fn(usize) -> Result<Responses> + Sync,
     references: &[Side<'_>],
-    screened_with: Option<usize>,
+    screen: Option<Screen>,
     progress: &Progress,
 ) -> Result<Searched> {
     let (mut sources, mut ranges) = (Vec::new(), Vec::new());
@@ -102,12 +117,19 @@ pub fn search(
         ranges.push(sources.len()..sources.len() + reference.layers);
         sources.extend((0..reference.layers).map(|layer| Source(reference, layer)));
     }
-    let (prepared, done) = (Prepared::new(&sources, screened_with)?, AtomicUsize::new(0));
+    // A guess is worth making only where it costs much less than the screen that it may save.
+    let guessed = ranges
+        .iter()
+        .filter(|own| screen.is_some_and(|screen| screen.guessing && own.len() * screen.neurons > 2 * SAMPLED_NEURONS));
+    let (prepared, done) = (Prepared::new(&sources, screen.map(|screen| screen.neurons))?, AtomicUsize::new(0));
     let layers = (0..suspect.layers).into_par_iter().with_max_len(1).map(|layer| {
         let responses = responses(layer)?;
         let mut distinct = Responses::empty(responses.input.width());
         distinct.add_distinct(&responses, SAMPLED_NEURONS);
-        let counts = prepared.count(&sources, &SuspectLayer::new(&responses, suspect.width, compute)?, progress)?;
+        let guesses =
+            guessed.clone().filter(|own| own.len() == suspect.layers).map(|own| (own.start + layer, own.clone()));
+        let counts =
+            prepared.count(&sources, &SuspectLayer::new(&responses, suspect.width, compute)?, guesses, progress)?;
         progress.step(done.fetch_add(1, Relaxed) + 1, suspect.layers).map(|()| (counts, distinct.count()))
     });
     let (mut layers, usable): (Vec<_>, _) = layers.collect::<Result<Vec<_>>>()?.into_iter().unzip();
