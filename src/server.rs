@@ -1,37 +1,69 @@
 //! Settings in, a running service out.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{fs::File, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::serve::ListenerExt;
-use tokio::{net::TcpListener, runtime::Handle, task::JoinHandle};
+use axum::{Router, serve::ListenerExt};
+use futures::future::OptionFuture;
+use tokio::{net::TcpListener, runtime::Handle, task::JoinSet, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    api::{self, App},
-    data_dir::Lease,
+    api::{self, App, Limits},
+    data_dir::{DataDir, Lease},
     domain::{Code, Result},
-    jobs::Workers,
+    jobs::{Workers, keep_house, webhooks},
     library::Library,
-    settings::{Role, Settings},
-    store::{Notices, Project, Store, embedded::Cluster, new_key},
+    settings::{Role, Settings, mib},
+    store::{Blobs, Notices, Project, Store, embedded::Cluster, new_key},
 };
 
 /// How long requests under way have to end once the server is stopping.
 const DRAIN: Duration = Duration::from_secs(5);
 
-/// An upload that nothing has been written to for this long is not still arriving.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// The store, and the private Postgres if this process runs it.
+pub struct Storage {
+    pub store: Store,
+    cluster: Option<Cluster>,
+    /// Through which another process's private Postgres is reached.
+    _socket_folder: Option<File>,
+}
+
+impl Storage {
+    /// Without the folder's `lease`, a private Postgres must be running already.
+    pub async fn open(settings: &Settings, folder: &DataDir, lease: Option<&Lease>) -> Result<Self> {
+        let (private, mut cluster, mut socket_folder) = (folder.path().join("postgres"), None, None);
+        let database = match (&settings.database_url, lease) {
+            // The parser's own message could quote the password.
+            (Some(url), _) => url.parse().map_err(|_| {
+                Code::InvalidSettings
+                    .because("the database URL is not of the form postgres://USER:PASSWORD@HOST/DATABASE")
+            })?,
+            (None, Some(_)) => {
+                cluster.insert(Cluster::start(&private, settings.postgres_bin.as_deref()).await?).connect_options()
+            }
+            (None, None) => Cluster::reach(&private, socket_folder.insert(File::open(&private)?)),
+        };
+        let blobs = Blobs::open(settings.storage_url.as_deref(), folder.path(), mib(settings.cache_mib))?;
+        Ok(Self { store: Store::connect(database, blobs).await?, cluster, _socket_folder: socket_folder })
+    }
+
+    pub async fn close(self) {
+        timeout(DRAIN, self.store.pool.close()).await.ok();
+        OptionFuture::from(self.cluster.map(Cluster::stop)).await;
+    }
+}
 
 pub struct Server {
     /// `None` for a worker.
     pub address: Option<SocketAddr>,
+    pub metrics_address: Option<SocketAddr>,
     pub key: String,
     pub store: Store,
     project: Project,
     stopping: DropGuard,
-    http: Option<JoinHandle<()>>,
+    tasks: JoinSet<()>,
     workers: Option<Workers>,
-    cluster: Option<Cluster>,
+    storage: Storage,
     pub lease: Lease,
 }
 
@@ -40,90 +72,82 @@ impl Server {
         Self::launch(settings, lease, false).await
     }
 
-    /// A server for one command. It has a key of its own, since the database may be another server's too.
+    /// A server for one command. It has a key of its own, and sends no webhooks, since the database may be another server's too.
     pub async fn start_private(settings: &Settings, lease: Lease) -> Result<Self> {
         Self::launch(settings, lease, true).await
     }
 
     async fn launch(settings: &Settings, lease: Lease, private: bool) -> Result<Self> {
-        let folder = lease.folder().path();
         let libraries = settings.libraries()?.into_iter().map(|own| Library::new(own, Handle::current()).map(Arc::new));
-        let libraries = libraries.collect::<Result<Vec<_>>>()?;
-        let listener = if settings.role == Role::Worker { None } else { Some(bind(settings.listen).await?) };
-        let key = if private { new_key() } else { lease.admin_key(settings.api_key.as_deref())? };
+        let (libraries, retention) = (libraries.collect::<Result<Vec<_>>>()?, settings.retention()?);
+        let (allowed, cors) =
+            (Arc::new(webhooks::Allowed::new(&settings.webhook_allow)?), api::cors(&settings.cors_origins)?);
+        let listener = bind(Some(settings.listen).filter(|_| settings.role != Role::Worker), "--listen").await?;
+        let metrics_listener = bind(settings.metrics_listen.filter(|_| !private), "--metrics-listen").await?;
+        let key =
+            if private || listener.is_none() { new_key() } else { lease.admin_key(settings.api_key.as_deref())? };
 
-        let (database, cluster) = match &settings.database_url {
-            // The parser's own message could quote the password.
-            Some(url) => (
-                url.parse().map_err(|_| {
-                    Code::InvalidSettings
-                        .because("the database URL is not of the form postgres://USER:PASSWORD@HOST/DATABASE")
-                })?,
-                None,
-            ),
-            None => Cluster::start(&folder.join("postgres"), settings.postgres_bin.as_deref())
-                .await
-                .map(|cluster| (cluster.connect_options(), Some(cluster)))?,
-        };
-        let store = Store::open(database, &folder.join("blobs")).await?;
+        let storage = Storage::open(settings, lease.folder(), Some(&lease)).await?;
+        let store = storage.store.clone();
+        store.migrate().await?;
+        store.blobs.cache.clear_partials();
         let project = store.default_project().await?;
-        // With a database of our own, no other process can be in the middle of an upload.
-        project.sweep_uploads(if cluster.is_some() { Duration::ZERO } else { ABANDONED_AFTER }).await?;
+        if storage.cluster.is_some() {
+            store.delete_litter(true).await.ok();
+        }
 
-        let stopping = CancellationToken::new();
-        let (mut address, mut http, mut workers) = (None, None, None);
-        let guard = stopping.clone().drop_guard();
-        let notices = Notices::start(&store, stopping.clone()).await?;
-        if settings.role != Role::Api {
-            workers = Some(Workers::start(&store, &libraries, &notices, &stopping).await?);
+        let (stopping, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        let (guard, notices) = (stopping.clone().drop_guard(), Notices::start(&store, stopping.clone()).await?);
+        let mut in_background = |work: futures::future::BoxFuture<'static, ()>| {
+            tasks.spawn(futures::FutureExt::map(stopping.clone().run_until_cancelled_owned(work), drop));
+        };
+        in_background(Box::pin(api::record_metrics()));
+        in_background(Box::pin(keep_house(store.clone(), retention)));
+        if listener.is_some() && private {
+            project.lend_key(&key).await?;
+        } else if listener.is_some() {
+            project.set_admin_key(&key).await?;
+            in_background(Box::pin(webhooks::deliver(store.clone(), allowed.clone(), notices.clone())));
         }
-        if let Some(listener) = listener {
-            if private {
-                project.lend_key(&key).await?
-            } else {
-                project.set_admin_key(&key).await?
-            }
-            let max_upload_bytes = settings.max_upload_mib.saturating_mul(1 << 20);
-            let router = api::router(App {
-                store: store.clone(),
-                library: libraries[0].clone(),
-                notices,
-                max_upload_bytes,
-                scratch: folder.into(),
-                stopping: stopping.clone(),
-            });
-            address = Some(listener.local_addr()?);
+        let workers = (settings.role != Role::Api).then(|| Workers::start(&store, &libraries, &notices, &stopping));
+        let workers = OptionFuture::from(workers).await.transpose()?;
+
+        let app = App {
+            store: store.clone(),
+            library: libraries[0].clone(),
+            notices,
+            limits: Arc::new(Limits::new(settings.limits())),
+            webhooks: allowed,
+            scratch: lease.folder().path().into(),
+            stopping: stopping.clone(),
+        };
+        let mut serve = |listener: Option<TcpListener>, router: &dyn Fn(App) -> Router| {
+            let (address, listener) = listener.and_then(|listener| Some((listener.local_addr().ok()?, listener)))?;
             let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-            http = Some(tokio::spawn(async {
-                drop(axum::serve(listener, router).with_graceful_shutdown(stopping.cancelled_owned()).await)
-            }));
-        }
-        Ok(Self { address, key, store, project, stopping: guard, http, workers, cluster, lease })
+            let serving =
+                axum::serve(listener, router(app.clone())).with_graceful_shutdown(stopping.clone().cancelled_owned());
+            tasks.spawn(async { drop(serving.await) });
+            Some(address)
+        };
+        let (address, metrics_address) =
+            (serve(listener, &|app| api::router(app, cors.clone())), serve(metrics_listener, &api::open_router));
+        Ok(Self { address, metrics_address, key, store, project, stopping: guard, tasks, workers, storage, lease })
     }
 
     /// Ends the requests under way, hands running jobs back to the queue, and stops Postgres last.
     pub async fn stop(self) {
         drop(self.stopping);
-        if let Some(mut http) = self.http
-            && tokio::time::timeout(DRAIN, &mut http).await.is_err()
-        {
-            http.abort();
-        }
-        if let Some(workers) = self.workers {
-            workers.stopped().await;
-        }
-        tokio::time::timeout(DRAIN, self.project.take_back_key(&self.key)).await.ok();
-        tokio::time::timeout(DRAIN, self.store.pool.close()).await.ok();
-        if let Some(cluster) = self.cluster {
-            cluster.stop().await;
-        }
+        timeout(DRAIN, self.tasks.join_all()).await.ok();
+        OptionFuture::from(self.workers.map(Workers::stopped)).await;
+        timeout(DRAIN, self.project.take_back_key(&self.key)).await.ok();
+        self.storage.close().await;
     }
 }
 
-async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let bound = TcpListener::bind(address).await;
-    bound.map_err(|error| {
+async fn bind(address: Option<SocketAddr>, flag: &str) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    TcpListener::bind(address).await.map(Some).map_err(|error| {
         Code::InvalidSettings
-            .because(format!("cannot listen on {address} ({error}); choose another address with --listen"))
+            .because(format!("cannot listen on {address} ({error}); choose another address with {flag}"))
     })
 }

@@ -1,15 +1,17 @@
 //! Settings: the defaults in `config/default.toml`, under a file, the environment and flags.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use config::{Config, File, FileFormat};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    api::LimitSettings,
     checkpoint::hub::HubSettings,
     domain::{Code, Result, ensure},
     engine::Compute,
     library::LibrarySettings,
+    store::Retention,
 };
 
 const SHORTEST_KEY: usize = 8;
@@ -40,10 +42,21 @@ pub struct Settings {
     pub model_root: Vec<PathBuf>,
     pub offline: bool,
     pub max_upload_mib: u64,
+    pub max_reads_per_second: NonZeroU32,
+    pub max_writes_per_second: NonZeroU32,
+    pub max_queued_jobs: u32,
+    pub max_uploads_at_once: u32,
+    pub cache_mib: u64,
+    pub cors_origins: Vec<String>,
+    pub webhook_allow: Vec<String>,
     pub log: String,
     pub log_format: LogFormat,
     pub data_dir: Option<PathBuf>,
     pub database_url: Option<String>,
+    pub storage_url: Option<String>,
+    pub metrics_listen: Option<SocketAddr>,
+    pub retention_days: Option<f64>,
+    pub audit_retention_days: Option<f64>,
     pub postgres_bin: Option<PathBuf>,
     pub api_key: Option<String>,
     pub memory_budget_mib: Option<u64>,
@@ -88,6 +101,32 @@ impl Settings {
         self
     }
 
+    pub fn limits(&self) -> LimitSettings {
+        LimitSettings {
+            reads_per_second: self.max_reads_per_second,
+            writes_per_second: self.max_writes_per_second,
+            queued_jobs: self.max_queued_jobs,
+            uploads_at_once: self.max_uploads_at_once,
+            upload_bytes: mib(self.max_upload_mib),
+        }
+    }
+
+    pub fn retention(&self) -> Result<Retention> {
+        let period = |days: f64| {
+            // Elsewhere 0 often means "for ever", and here it would delete everything.
+            ensure!(
+                days > 0.0 && days <= 36_500.0,
+                InvalidSettings,
+                "a retention is more than 0 days and at most 36,500; leave it out to keep for ever"
+            );
+            Ok::<_, crate::domain::Error>(Duration::from_millis((days * 86_400_000.0) as u64))
+        };
+        Ok(Retention {
+            work: self.retention_days.map(period).transpose()?,
+            audit_log: self.audit_retention_days.map(period).transpose()?,
+        })
+    }
+
     /// One for each device, and at least one.
     pub fn libraries(&self) -> Result<Vec<LibrarySettings>> {
         let runs_jobs = self.role != Role::Api;
@@ -108,6 +147,7 @@ impl Settings {
                 roots: self.model_root.clone(),
                 runs_jobs,
                 hub: hub.clone(),
+                shares_hub_cache: self.storage_url.is_none() || self.hub_cache.is_some(),
                 compute,
                 memory_budget,
                 pool_budget,

@@ -39,6 +39,7 @@ macro_rules! dataset_routes {
             request_body(content((Archive = "application/octet-stream"), (UploadForm = "multipart/form-data")))
         )]
         async fn $create(State(app): State<App>, Extension(project): Extension<Project>, request: Request) -> Result<Response> {
+            let _slot = app.limits.upload_slot(project.id)?;
             let row = $store(app, project, request).await?;
             Ok((StatusCode::CREATED, [(header::LOCATION, format!("{}/{}", $all, row.id))], Json(StoredSet::from(row))).into_response())
         }
@@ -143,6 +144,7 @@ async fn store<D: Dataset>(app: App, project: Project, request: Request) -> Resu
             digest,
             summary,
             content,
+            files: None,
         })
         .await
 }
@@ -161,7 +163,7 @@ async fn store_sae(app: App, project: Project, request: Request) -> Result<Datas
             project,
             Uuid::now_v7(),
             Sae::worth_keeping,
-            MAX_SAE_BYTES.min(app.max_upload_bytes),
+            MAX_SAE_BYTES.min(app.limits.settings.upload_bytes),
             Handle::current(),
         );
         let fields = files.read_into(&mut intake, &app.scratch)?;

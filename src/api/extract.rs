@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use axum::{
-    extract::FromRequestParts,
+    extract::{FromRequest, FromRequestParts, Request},
     http::{HeaderMap, request::Parts},
 };
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
-use crate::domain::{Code, Error, Result, ensure};
+use super::{App, receive};
+use crate::{
+    domain::{Code, Error, Result, ensure},
+    jobs::parse_request,
+};
 
 const MAX_WAIT_SECONDS: u64 = 3600;
 
@@ -23,6 +27,18 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
         found.map(|path| Self(path.0)).map_err(|rejection| {
             Code::NotFound.because(format!("nothing has such an address: {}", rejection.body_text()))
         })
+    }
+}
+
+/// A JSON body, whatever type it is sent as.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        ensure!(request.uri().query().is_none(), InvalidRequest, "options go in the body and not in the query string");
+        parse_request(&receive::json(app, request).await?).map(Self)
     }
 }
 

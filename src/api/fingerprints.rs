@@ -66,6 +66,7 @@ async fn import_fingerprint(
     Query(Naming { name }): Query<Naming>,
     request: Request,
 ) -> Result<(StatusCode, Json<RegisteredModel>)> {
+    let _slot = app.limits.upload_slot(project.id)?;
     let bytes = receive::whole(&app, request, MAX_BYTES).await?;
     let import = tokio::task::spawn_blocking(|| Import::read(bytes.into())).await.map_err(Error::internal)??;
     Ok((StatusCode::CREATED, Json(import.register(&project, name).await?.try_into()?)))

@@ -1,6 +1,6 @@
 //! Registered models.
 
-use axum::{Extension, Json, extract::State, http::StatusCode};
+use axum::{Extension, Json, http::StatusCode};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -86,12 +86,7 @@ async fn get_model(
 
 /// Delete a model's name and, with its last name, its fingerprint and uploaded files. Results stay whole.
 #[utoipa::path(delete, path = "/v1/models/{model}", tag = "models", params(("model" = String, Path)), responses((status = 204, description = "Deleted")))]
-async fn delete_model(
-    State(app): State<App>,
-    Extension(project): Extension<Project>,
-    Path(key): Path<ModelName>,
-) -> Result<StatusCode> {
+async fn delete_model(Extension(project): Extension<Project>, Path(key): Path<ModelName>) -> Result<StatusCode> {
     project.delete_model(&find(&project, &key).await?).await?;
-    app.library.release_deleted();
     Ok(StatusCode::NO_CONTENT)
 }

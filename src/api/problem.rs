@@ -20,6 +20,8 @@ fn status_and_title(code: Code) -> (u16, &'static str) {
         Code::InvalidRequest => (400, "The request is not valid"),
         Code::BadUpload => (400, "The upload cannot be used"),
         Code::Unauthorized => (401, "A valid key is needed"),
+        Code::Forbidden => (403, "The key's scope is too small"),
+        Code::AddressNotAllowed => (403, "Webhooks may not go there"),
         Code::PathNotAllowed => (403, "The path is outside the model roots"),
         Code::HubGated => (403, "The Hub model is gated"),
         Code::NotFound => (404, "There is no such thing"),
@@ -31,7 +33,10 @@ fn status_and_title(code: Code) -> (u16, &'static str) {
         Code::NoResult => (409, "The job has no result yet"),
         Code::ModelChanged => (409, "The model's files have changed"),
         Code::Cancelled => (409, "The job was cancelled"),
+        Code::OffsetMismatch => (409, "The upload is at another offset"),
+        Code::PreconditionFailed => (412, "That version of tus is not spoken"),
         Code::TooLarge => (413, "A limit is exceeded"),
+        Code::UnsupportedMediaType => (415, "The body is of the wrong type"),
         Code::IdempotencyMismatch => (422, "The idempotency key belongs to another request"),
         Code::EmptyLibrary => (422, "There is nothing to compare against"),
         Code::BadSignature => (422, "The signature does not hold"),
@@ -41,6 +46,8 @@ fn status_and_title(code: Code) -> (u16, &'static str) {
         Code::UnsupportedArchitecture => (422, "The architecture is not supported"),
         Code::UnsupportedFormat => (422, "The format is not supported"),
         Code::NumericalFailure => (422, "The arithmetic broke down"),
+        Code::RateLimited => (429, "There are too many requests"),
+        Code::QueueFull => (429, "The queue is full"),
         Code::Internal => (500, "Forebear failed"),
         Code::InvalidSettings => (500, "The server's settings are not valid"),
         Code::WorkerCrashed => (500, "The job crashed its workers"),
@@ -81,6 +88,8 @@ impl IntoResponse for Error {
         let advice = match code {
             Code::Unauthorized => Some((header::WWW_AUTHENTICATE, "Bearer")),
             Code::Unavailable => Some((header::RETRY_AFTER, "2")),
+            Code::RateLimited => Some((header::RETRY_AFTER, "1")),
+            Code::QueueFull => Some((header::RETRY_AFTER, "10")),
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
@@ -92,10 +101,8 @@ impl IntoResponse for Error {
 pub fn describe_errors(document: &mut OpenApi) {
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
     let response = ResponseBuilder::new().description("An error").content(MEDIA_TYPE, content).build();
-    for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), response.clone().into());
-        }
+    for (_, _, operation) in super::operations(document) {
+        operation.responses.responses.insert("default".into(), response.clone().into());
     }
 }
 

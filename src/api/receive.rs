@@ -31,7 +31,7 @@ const MAX_PARTS: usize = 10_000;
 /// How long a client may send nothing in the middle of a body.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-type Chunks = BoxStream<'static, Result<Bytes>>;
+pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
 pub enum Received {
     Plain(Vec<u8>),
@@ -45,7 +45,7 @@ pub enum Files {
 }
 
 /// The body's chunks, failing once it is over `limit`, stalls, or the server stops.
-fn chunks(app: &App, headers: &HeaderMap, body: Body, limit: u64) -> Result<Chunks> {
+pub fn chunks(app: &App, headers: &HeaderMap, body: Body, limit: u64) -> Result<Chunks> {
     let too_large = move || Code::TooLarge.because(format!("the body is over the limit of {} MiB", limit >> 20));
     let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     if declared.is_some_and(|length| length > limit) {
@@ -117,7 +117,7 @@ pub async fn whole(app: &App, request: Request, limit: usize) -> Result<Vec<u8>>
 }
 
 pub async fn json_or_files(app: &App, request: Request) -> Result<Received> {
-    receive(app, request, app.max_upload_bytes, MAX_JSON_BYTES).await
+    receive(app, request, app.limits.settings.upload_bytes, MAX_JSON_BYTES).await
 }
 
 /// Tells an archive from a plain body by its first bytes.
@@ -127,18 +127,31 @@ async fn receive(app: &App, request: Request, files_limit: u64, plain_limit: usi
     if is_form(&parts.headers) {
         return Ok(Received::Files(Files::Form(form(parts, chunks).await?.into())));
     }
+    let start = first_bytes(&mut chunks).await?;
+    Ok(match Packing::sniff(&start)? {
+        Some(packing) => Received::Files(Files::archive(packing, start, chunks)),
+        None => Received::Plain(collect(chunks, start, plain_limit).await?),
+    })
+}
+
+async fn first_bytes(chunks: &mut Chunks) -> Result<Vec<u8>> {
     let mut start = Vec::new();
     while start.len() < SNIFF_BYTES
         && let Some(chunk) = chunks.try_next().await?
     {
         start.extend(chunk);
     }
-    Ok(match Packing::sniff(&start)? {
-        Some(packing) => {
-            Received::Files(Files::Archive(packing, futures::stream::iter([Ok(start.into())]).chain(chunks).boxed()))
-        }
-        None => Received::Plain(collect(chunks, start, plain_limit).await?),
-    })
+    Ok(start)
+}
+
+/// Of a file that must be an archive.
+pub fn packing_of(start: &[u8]) -> Result<Packing> {
+    Packing::sniff(start)?.ok_or_else(|| Code::BadUpload.because("the file is not a tar, tar.gz, tar.zst, zip or GGUF"))
+}
+
+pub async fn archive(mut chunks: Chunks) -> Result<Files> {
+    let start = first_bytes(&mut chunks).await?;
+    Ok(Files::archive(packing_of(&start)?, start, chunks))
 }
 
 /// A form's fields other than its files.
@@ -177,6 +190,10 @@ pub async fn small_files(app: &App, request: Request) -> Result<(Vec<NamedFile>,
 type Visit<'a> = dyn FnMut(&str, &mut dyn Read) -> Result<()> + 'a;
 
 impl Files {
+    fn archive(packing: Packing, start: Vec<u8>, rest: Chunks) -> Self {
+        Self::Archive(packing, futures::stream::iter([Ok(start.into())]).chain(rest).boxed())
+    }
+
     /// Shows each file to `visit` as it arrives. It blocks.
     fn read(self, scratch: &Path, visit: &mut Visit<'_>) -> Result<(Fields, Links)> {
         let mut form = match self {
@@ -206,7 +223,7 @@ impl Files {
 
     /// Stores the files as the checkpoint upload `id`.
     pub async fn store(self, app: &App, project: Project, id: Uuid) -> Result<(UploadRow, Fields)> {
-        let (scratch, limit) = (app.scratch.clone(), app.max_upload_bytes);
+        let (scratch, limit) = (app.scratch.clone(), app.limits.settings.upload_bytes);
         let take_in = move || {
             let mut intake = Intake::new(project, id, worth_keeping, limit, Handle::current());
             let fields = self.read_into(&mut intake, &scratch)?;

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     domain::{Digest, Error, Manifest, ModelName, Result, ensure},
     jobs::{Request, admit, parse_request},
-    store::{Project, Sent},
+    store::{Act, Project, Sent},
 };
 
 #[derive(IntoResponses)]
@@ -53,6 +53,7 @@ struct Sender {
     project: Project,
     options: String,
     repetition: Repetition,
+    act: Option<Act>,
     wait: std::time::Duration,
 }
 
@@ -62,8 +63,9 @@ impl FromRequest<App> for Submission {
     async fn from_request(mut request: HttpRequest, app: &App) -> Result<Self> {
         let Extension(project) = axum::RequestExt::extract_parts(&mut request).await.map_err(Error::internal)?;
         let (repetition, wait) = (Repetition::read(request.headers())?, Prefer::read(request.headers()).wait);
+        let act = request.extensions().get().cloned().flatten();
         let options = request.uri().query().unwrap_or("").to_owned();
-        Ok(Self { sender: Sender { app: app.clone(), project, options, repetition, wait }, request })
+        Ok(Self { sender: Sender { app: app.clone(), project, options, repetition, act, wait }, request })
     }
 }
 
@@ -108,6 +110,10 @@ impl Sender {
         };
         // A mistyped option is refused before gigabytes are sent.
         request_with(Vec::new())?;
+        if self.repetition.key.is_none() {
+            self.app.limits.check_queue(&self.project).await?;
+        }
+        let _slot = self.app.limits.upload_slot(self.project.id)?;
         let (upload, fields) = checkpoint.store(&self.app, self.project.clone(), id).await?;
         let content = Manifest::new(upload.files.0.kept.into_iter().map(|file| file.entry).collect_vec()).digest();
         let outcome = async {
@@ -128,12 +134,17 @@ impl Sender {
         if let Some(earlier) = self.project.repeated_job(self.repetition.key.as_deref(), hash).await? {
             return Ok((earlier, false));
         }
+        self.app.limits.check_queue(&self.project).await?;
         let sent =
             Sent { fresh: self.repetition.fresh, idempotency_key: self.repetition.key.clone(), request_hash: hash };
         self.project.submit(admit(self.app.library.clone(), self.project.clone(), request, sent).await?).await
     }
 
     async fn answer(&self, id: Uuid) -> Result<Submitted> {
+        // Now, since the caller may not stay for the whole wait.
+        if let Some(act) = self.act.as_ref().filter(|_| !self.wait.is_zero()) {
+            act.end(StatusCode::ACCEPTED.as_u16(), Some(&format!("/v1/jobs/{id}"))).await;
+        }
         let job = Job::try_from(self.app.notices.wait(&self.project, id, self.wait).await?)?;
         Ok(if job.done && !self.wait.is_zero() { Submitted::Done(job) } else { Submitted::Accepted(job) })
     }

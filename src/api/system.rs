@@ -9,8 +9,8 @@ use uuid::Uuid;
 
 use super::{App, extract::Path, models::find};
 use crate::{
-    domain::{Digest, ModelName, Result},
-    store::{LaneLoad, Project, WorkerRow, tag},
+    domain::{Digest, ModelName, Result, Scope},
+    store::{KeyRow, LaneLoad, Project, WorkerRow, tag},
 };
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -102,10 +102,15 @@ impl Worker {
 
 /// Show the queue, and each worker's device, memory and resident models.
 #[utoipa::path(get, path = "/v1/system", tag = "system", responses((status = 200, description = "The state", body = System)))]
-async fn get_system(State(app): State<App>, Extension(project): Extension<Project>) -> Result<Json<System>> {
+async fn get_system(
+    State(app): State<App>,
+    Extension(project): Extension<Project>,
+    Extension(key): Extension<KeyRow>,
+) -> Result<Json<System>> {
     let (queue, workers, pinned) =
         tokio::try_join!(app.store.load(Some(project.id)), project.workers(), project.pinned_models())?;
-    let workers = workers.into_iter().map(|row| Worker::new(row, project.id, &pinned, true)).collect();
+    let workers =
+        workers.into_iter().map(|row| Worker::new(row, project.id, &pinned, key.allows(Scope::Operator))).collect();
     Ok(Json(System { version: env!("CARGO_PKG_VERSION"), queue, workers, pinned }))
 }
 

@@ -75,6 +75,7 @@ async fn create_upload(
     _: Query<NoOptions>,
     request: Request,
 ) -> Result<impl IntoResponse> {
+    let _slot = app.limits.upload_slot(project.id)?;
     let Received::Files(checkpoint) = receive::json_or_files(&app, request).await? else {
         fail!(BadUpload, "the body is not a multipart form, tar, tar.gz, tar.zst or zip")
     };
@@ -112,12 +113,7 @@ async fn get_upload(Extension(project): Extension<Project>, Path(id): Path<Uuid>
 
 /// Delete an upload's files.
 #[utoipa::path(delete, path = "/v1/uploads/{id}", tag = "uploads", params(("id" = Uuid, Path)), responses((status = 204, description = "Deleted")))]
-async fn delete_upload(
-    State(app): State<App>,
-    Extension(project): Extension<Project>,
-    Path(id): Path<Uuid>,
-) -> Result<StatusCode> {
+async fn delete_upload(Extension(project): Extension<Project>, Path(id): Path<Uuid>) -> Result<StatusCode> {
     project.delete_upload(find(&project, id).await?.id).await?;
-    app.library.release_deleted();
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,6 +1,7 @@
 //! The commands.
 
 mod attribute;
+mod backup;
 mod client;
 mod options;
 mod run;
@@ -44,6 +45,10 @@ enum Command {
     Key,
     /// Check an attestation's signature, offline
     Verify(verify::Arguments),
+    /// Write the database and the stored files into one file. The service may be running
+    Backup(backup::Arguments),
+    /// Read a backup into a new data folder or database
+    Restore(backup::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -66,6 +71,8 @@ fn dispatch(command: Command, options: &Options) -> Result<ExitCode> {
             Command::Attribute(arguments) => attribute::attribute(arguments, settings).await,
             Command::Run(arguments) => run::run(arguments, settings).await,
             Command::Verify(arguments) => verify::verify(&arguments),
+            Command::Backup(arguments) => backup::back_up(arguments, settings).await,
+            Command::Restore(arguments) => backup::restore(arguments, settings).await,
             Command::Key => {
                 let key = settings.api_key.clone().map_or_else(|| DataDir::create(&settings.data_dir()?)?.key(), Ok)?;
                 terminal::print(&key).map(|()| ExitCode::SUCCESS)

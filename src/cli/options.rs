@@ -25,6 +25,15 @@ pub struct Options {
     /// Your own Postgres server, in place of the private one
     #[arg(long, global = true, env = "FOREBEAR_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
+    /// Where uploads and fingerprints are kept: s3://BUCKET/PREFIX or file:///FOLDER [default: the data folder]
+    #[arg(long, global = true, env = "FOREBEAR_STORAGE_URL", value_name = "URL")]
+    storage_url: Option<String>,
+    /// How much disk the copies from S3 and the Hub may take [default: 51200]
+    #[arg(long, global = true, env = "FOREBEAR_CACHE_MIB", value_name = "MIB")]
+    cache_mib: Option<u32>,
+    /// An address for /metrics, /healthz and /readyz, with no key
+    #[arg(long, global = true, env = "FOREBEAR_METRICS_LISTEN", value_name = "ADDRESS")]
+    metrics_listen: Option<String>,
     /// What this process does [default: all]
     #[arg(long, global = true, env = "FOREBEAR_ROLE")]
     role: Option<Role>,
@@ -47,6 +56,30 @@ pub struct Options {
     /// The largest upload [default: 524288]
     #[arg(long, global = true, env = "FOREBEAR_MAX_UPLOAD_MIB", value_name = "MIB")]
     max_upload_mib: Option<u32>,
+    /// Of each project, in each process [default: 20000]
+    #[arg(long, global = true, env = "FOREBEAR_MAX_READS_PER_SECOND", value_name = "N")]
+    max_reads_per_second: Option<u32>,
+    /// Of each project, in each process [default: 200]
+    #[arg(long, global = true, env = "FOREBEAR_MAX_WRITES_PER_SECOND", value_name = "N")]
+    max_writes_per_second: Option<u32>,
+    /// Of each project [default: 10000]
+    #[arg(long, global = true, env = "FOREBEAR_MAX_QUEUED_JOBS", value_name = "N")]
+    max_queued_jobs: Option<u32>,
+    /// Of each project, in each process [default: 16]
+    #[arg(long, global = true, env = "FOREBEAR_MAX_UPLOADS_AT_ONCE", value_name = "N")]
+    max_uploads_at_once: Option<u32>,
+    /// Delete finished jobs and loose uploads after this long [default: never]
+    #[arg(long, global = true, env = "FOREBEAR_RETENTION_DAYS", value_name = "DAYS")]
+    retention_days: Option<f64>,
+    /// Delete the audit log's entries after this long [default: never]
+    #[arg(long, global = true, env = "FOREBEAR_AUDIT_RETENTION_DAYS", value_name = "DAYS")]
+    audit_retention_days: Option<f64>,
+    /// Sites whose scripts may call the API, with commas
+    #[arg(long, global = true, env = "FOREBEAR_CORS_ORIGINS", value_delimiter = ',', value_name = "ORIGIN")]
+    cors_origins: Option<Vec<String>>,
+    /// Hosts and networks that webhooks may go to, with commas
+    #[arg(long, global = true, env = "FOREBEAR_WEBHOOK_ALLOW", value_delimiter = ',', value_name = "HOST")]
+    webhook_allow: Option<Vec<String>>,
     /// The folder of `postgres` and `initdb`, in place of the pinned build
     #[arg(long, global = true, env = "FOREBEAR_POSTGRES_BIN", value_name = "DIR")]
     postgres_bin: Option<PathBuf>,
@@ -74,7 +107,7 @@ impl Options {
         // The key has no flag, which any user of the machine could read.
         given["api_key"] = std::env::var("FOREBEAR_API_KEY").ok().into();
         if let Value::Object(given) = &mut given {
-            given.retain(|_, value| !value.is_null() && *value != "");
+            given.retain(|_, value| !value.is_null() && *value != "" && *value != serde_json::json!([""]));
         }
         Settings::load(self.config.as_deref(), &given)
     }

@@ -11,6 +11,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[strum(serialize_all = "snake_case")]
 pub enum Code {
     Unauthorized,
+    Forbidden,
+    AddressNotAllowed,
+    RateLimited,
+    QueueFull,
+    OffsetMismatch,
+    PreconditionFailed,
+    UnsupportedMediaType,
     NotFound,
     MethodNotAllowed,
     InvalidRequest,

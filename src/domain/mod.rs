@@ -7,6 +7,7 @@ mod model_name;
 mod name;
 mod progress;
 mod rows;
+mod scope;
 mod seed;
 pub mod simd;
 
@@ -18,6 +19,7 @@ pub use model_name::{HubRepo, Location, ModelName};
 pub use name::{Label, Name};
 pub use progress::Progress;
 pub use rows::Rows;
+pub use scope::Scope;
 pub use seed::Seed;
 
 /// Gives a type with `Display` and `FromStr` its JSON form: that same text.

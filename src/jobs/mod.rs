@@ -6,12 +6,14 @@ pub mod attribution;
 pub mod comparison;
 pub mod discovery;
 mod execute;
+mod janitor;
 pub mod model;
 pub mod projection;
 mod runner;
 pub mod spectral;
 mod spectral_run;
 pub mod sweep;
+pub mod webhooks;
 mod worker;
 
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use utoipa::ToSchema;
 
 pub use self::{
     execute::{admit_standalone, execute},
+    janitor::keep_house,
     worker::Workers,
 };
 

@@ -12,7 +12,7 @@ use super::runner::Runner;
 use crate::{
     domain::{Lane, Result},
     library::Library,
-    store::{DEAD_AFTER, Notices, RECHECK, Store},
+    store::{Notices, RECHECK, Store},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -101,9 +101,10 @@ impl Worker {
         let Runner { store, library, .. } = &self.runner;
         // What is evicted is reported at once.
         while library.obey(&store.heartbeat(self.id, &library.status(), self.slots, &library.holds()).await?) {}
-        if let recovered @ 1.. = store.recover_jobs(DEAD_AFTER).await? {
-            tracing::warn!(recovered, "took back the jobs of a silent worker");
-        }
+        let status = library.status();
+        let resident: u64 = status.resident.iter().map(|held| held.bytes).sum();
+        metrics::gauge!("forebear_resident_bytes", "device" => status.device).set(resident as f64);
+        metrics::gauge!("forebear_process_bytes").set(status.process_bytes as f64);
         Ok(())
     }
 }

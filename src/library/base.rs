@@ -38,8 +38,7 @@ impl Session {
         } else {
             Vec::new()
         };
-        if let Some(folder) =
-            beside.into_iter().chain([text.into()]).find_map(|path| self.library.roots.resolve(&path).ok())
+        if let Some(folder) = beside.into_iter().chain([text.into()]).find_map(|path| self.roots().resolve(&path).ok())
         {
             return Ok(ModelName::File(folder));
         }

@@ -75,17 +75,19 @@ impl Session {
     pub fn sae(&self, name: &str, progress: &Progress) -> Result<Sae> {
         let (files, digest) = match self.sae_source(name)? {
             SaeSource::Stored(digest, files) => {
-                (self.stored(async |project| project.blobs.local_files(&files))?, Some(digest))
+                let (paths, held) = self.stored(async |project| project.blobs.local_files(&files).await)?;
+                self.notes().locals.extend(held);
+                (paths, Some(digest))
             }
             SaeSource::Folder(path) => {
-                let (roots, folder) = (&self.library.roots, self.library.roots.resolve(&path)?);
+                let (roots, folder) = (self.roots(), self.roots().resolve(&path)?);
                 // The folder's own name may say which layer it is for.
                 let open = |file: String| Ok((format!("{}/{file}", path.display()), roots.file(&folder, &file)?));
                 (Sae::choose(folder::list_deep(&folder)?)?.into_iter().map(open).collect::<Result<_>>()?, None)
             }
             SaeSource::Hub(repo, folder) => {
                 let (repo, commit) = self.pin_commit(&repo, progress)?;
-                let files = self.library.hub.open_folder(&repo, &commit, &folder, Sae::choose, progress)?;
+                let files = self.hub(&repo)?.open_folder(&repo, &commit, &folder, Sae::choose, progress)?;
                 (files.into_iter().map(|(path, file)| (format!("{repo}/{path}"), file)).collect(), None)
             }
         };

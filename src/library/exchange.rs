@@ -27,10 +27,10 @@ fn sections() -> Result<[(&'static str, String); 2]> {
 }
 
 pub async fn export(project: &Project, model: &ModelRow) -> Result<Vec<u8>> {
-    let Some((_, stored)) = project.fingerprint(model.digest).await? else {
+    let Some(stored) = project.fingerprint(model.digest).await? else {
         fail!(NotFound, "{} has no fingerprint; register it with \"reference\": true", model.name)
     };
-    let fingerprint = Bundle::<Value>::open(stored)?;
+    let fingerprint = Bundle::<Value>::open(stored.path.clone())?;
     let (mut file, mut description) = (fingerprint.part(|name| Some(name))?, fingerprint.description);
     description[EXPORT] = serde_json::json!({"card": model.card.0});
     for (section, key) in sections()? {

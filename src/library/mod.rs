@@ -5,6 +5,7 @@ mod datasets;
 mod derived;
 pub mod exchange;
 mod gather;
+mod places;
 mod pool;
 mod references;
 mod residency;
@@ -35,7 +36,7 @@ use crate::{
         folder::Roots,
         hub::{Hub, HubSettings},
     },
-    domain::{Digest, Error, ModelName, Result},
+    domain::{Digest, Error, Result},
     engine::{Compute, PromptStates},
 };
 
@@ -47,6 +48,8 @@ pub struct LibrarySettings {
     /// Whether jobs run in this process, so that its view of the roots is the one that counts.
     pub runs_jobs: bool,
     pub hub: HubSettings,
+    /// Whether the default project downloads into the cache that other Hub tools use.
+    pub shares_hub_cache: bool,
     pub compute: Compute,
     /// Bytes of main memory for a job's states. Cached states and fingerprints may each take a quarter as much.
     pub memory_budget: u64,
@@ -58,14 +61,17 @@ pub struct LibrarySettings {
 pub struct Library {
     roots: Roots,
     runs_jobs: bool,
-    hub: Hub,
+    hub: Arc<Hub>,
+    hub_settings: HubSettings,
+    shares_hub_cache: bool,
     compute: Compute,
     memory_budget: u64,
     pool: Pool,
-    /// What the names in recent jobs stood for, oldest first.
-    names: Mutex<VecDeque<(Key, ModelName)>>,
+    /// Oldest first.
+    names: Mutex<VecDeque<residency::RecentName>>,
     states: Cache<(Key, String), PromptStates, ByBytes>,
-    fingerprints: Cache<Key, Arc<Fingerprint>, ByBytes>,
+    /// By their files, each of which belongs to one project.
+    fingerprints: Cache<PathBuf, Arc<Fingerprint>, ByBytes>,
     runtime: Handle,
 }
 
@@ -78,8 +84,8 @@ impl Weighter<(Key, String), PromptStates> for ByBytes {
     }
 }
 
-impl Weighter<Key, Arc<Fingerprint>> for ByBytes {
-    fn weight(&self, _: &Key, fingerprint: &Arc<Fingerprint>) -> u64 {
+impl Weighter<PathBuf, Arc<Fingerprint>> for ByBytes {
+    fn weight(&self, _: &PathBuf, fingerprint: &Arc<Fingerprint>) -> u64 {
         fingerprint.bytes() as u64
     }
 }
@@ -100,11 +106,13 @@ where
 
 impl Library {
     pub fn new(settings: LibrarySettings, runtime: Handle) -> Result<Self> {
-        let LibrarySettings { roots, runs_jobs, hub, compute, memory_budget, pool_budget } = settings;
+        let LibrarySettings { roots, runs_jobs, hub, shares_hub_cache, compute, memory_budget, pool_budget } = settings;
         Ok(Self {
             roots: Roots::new(&roots)?,
             runs_jobs,
-            hub: Hub::new(hub, runtime.clone()),
+            hub: Arc::new(Hub::new(hub.clone(), runtime.clone())),
+            hub_settings: hub,
+            shares_hub_cache,
             compute,
             memory_budget,
             pool: Pool::new(pool_budget),

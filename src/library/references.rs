@@ -64,17 +64,10 @@ impl Session {
     /// The newest that is stored.
     fn stored_fingerprint(&self, digest: Digest) -> Result<Option<Arc<Fingerprint>>> {
         self.seed()?;
-        // The model may have been deleted since it was cached, and its fingerprint must then be stored anew.
-        let Some((version, file)) = self.remembered(async |project| project.fingerprint(digest).await)? else {
-            return Ok(None);
-        };
-        let (cache, key) = (&self.library.fingerprints, self.key(digest));
-        if let Some(cached) = cache.get(&key).filter(|cached| cached.version() == version) {
-            return Ok(Some(cached));
-        }
-        let fingerprint = Arc::new(Fingerprint::open(file)?);
-        cache.insert(key, fingerprint.clone());
-        Ok(Some(fingerprint))
+        let Some(file) = self.remembered(async |project| project.fingerprint(digest).await)? else { return Ok(None) };
+        let path = self.keep_local(file);
+        let open = || Fingerprint::open(path.clone()).map(Arc::new);
+        self.library.fingerprints.get_or_insert_with(&path, open).map(Some)
     }
 
     pub fn fingerprint(&self, opened: &Opened, progress: &Progress) -> Result<Arc<Fingerprint>> {

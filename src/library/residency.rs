@@ -1,6 +1,9 @@
 //! Which models a worker has on its device, and how it gives way when the device's memory runs out.
 
-use std::sync::{Arc, PoisonError};
+use std::{
+    path::PathBuf,
+    sync::{Arc, PoisonError},
+};
 
 use super::{Key, Library, Opened, Session};
 use crate::{
@@ -15,7 +18,29 @@ const FIRST_SMALLER_BATCH: u32 = 2;
 const STREAMED: u32 = 4;
 const MAX_NAMES: usize = 256;
 
+/// What a name stood for in a recent job.
+pub(super) struct RecentName {
+    name: ModelName,
+    key: Key,
+    /// One of its files, if they were downloaded into the cache.
+    cached: Option<PathBuf>,
+}
+
 impl Session {
+    pub(super) fn note_name(&self, name: ModelName, opened: &Opened) {
+        let largest =
+            opened.checkpoint.files().iter().max_by_key(|file| file.size()).map(|file| file.path().to_owned());
+        let cached =
+            largest.filter(|file| self.project.as_ref().is_some_and(|project| project.blobs.cache.contains(file)));
+        let (mut names, key) =
+            (self.library.names.lock().unwrap_or_else(PoisonError::into_inner), self.key(opened.digest));
+        names.retain(|recent| (recent.key.0, &recent.name) != (key.0, &name));
+        names.push_back(RecentName { name, key, cached });
+        if names.len() > MAX_NAMES {
+            names.pop_front();
+        }
+    }
+
     /// The device, with batches that fit what it has been found to have free.
     pub fn compute(&self) -> Compute {
         let (compute, steps) =
@@ -62,7 +87,7 @@ impl Library {
     }
 
     /// Lets go of resident models whose files were deleted, so that the disk space is freed.
-    pub fn release_deleted(&self) -> bool {
+    fn release_deleted(&self) -> bool {
         self.pool.evict(|_, model, _| model.checkpoint().files().with_base().any(|file| file.is_deleted()))
     }
 
@@ -78,21 +103,17 @@ impl Library {
         self.states.clear();
     }
 
-    pub(super) fn note_name(&self, key: Key, name: ModelName) {
-        let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
-        names.retain(|(noted, other)| (noted.0, other) != (key.0, &name));
-        names.push_back((key, name));
-        if names.len() > MAX_NAMES {
-            names.pop_front();
-        }
-    }
-
-    /// The names by which a job would find its model at hand here, each as its tag.
+    /// The names by which a job would find its model at hand here, resident or in the cache, each as its tag.
     pub fn holds(&self) -> Vec<String> {
         let resident = self.pool.residents();
         let names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
-        let at_hand = names.iter().filter(|(key, _)| resident.iter().any(|held| (held.project, held.digest) == *key));
-        at_hand.flat_map(|((project, digest), name)| [tag(*project, name), tag(*project, digest)]).collect()
+        let at_hand = names.iter().filter(|recent| {
+            resident.iter().any(|held| (held.project, held.digest) == recent.key)
+                || recent.cached.as_ref().is_some_and(|file| file.exists())
+        });
+        at_hand
+            .flat_map(|RecentName { key: (project, digest), name, .. }| [tag(*project, name), tag(*project, digest)])
+            .collect()
     }
 
     pub fn status(&self) -> WorkerStatus {

@@ -34,7 +34,7 @@ impl Session {
     pub fn admit(&self, name: &ModelName) -> Result<()> {
         match self.target(name)? {
             ModelName::File(path) if self.library.runs_jobs => {
-                self.pin(&name.to_string(), ModelName::File(self.library.roots.resolve(&path)?).to_string())
+                self.pin(&name.to_string(), ModelName::File(self.roots().resolve(&path)?).to_string())
             }
             ModelName::Upload(id) => self.upload_files(id).and_then(|_| self.hold(name)),
             ModelName::Content(digest) => self.content(digest).and_then(|_| self.hold(digest)),
@@ -101,7 +101,7 @@ impl Session {
         let about = |error: Error| if error.stops_the_job() { error } else { error.about(name) };
         let asked = self.target(name).map_err(about)?;
         let opened = self.open_as(name, Part::Whole, &progress.named(format!("reading {name}"))).map_err(about)?;
-        self.library.note_name(self.key(opened.digest), asked);
+        self.note_name(asked, &opened);
         Ok(opened)
     }
 
@@ -112,7 +112,7 @@ impl Session {
             ModelName::Hub { .. } => {
                 self.pin_commit(name, progress).map(|(repo, commit)| Location::Hub { repo, commit })?
             }
-            ModelName::File(path) => Location::Folder(self.library.roots.resolve(&path)?),
+            ModelName::File(path) => Location::Folder(self.roots().resolve(&path)?),
             ModelName::Upload(id) => Location::Upload(id),
             ModelName::Registered(other) => fail!(Internal, "{other} was pinned to a name"),
         };
@@ -122,7 +122,7 @@ impl Session {
     /// The commit that a Hub name stands for, in this attempt and any later one.
     pub(super) fn pin_commit(&self, name: &ModelName, progress: &Progress) -> Result<(HubRepo, String)> {
         let ModelName::Hub { repo, revision } = self.target(name)? else { fail!(Internal, "{name} is not a Hub name") };
-        let (commit, dates) = self.library.hub.pin(&repo, revision.as_deref(), progress)?;
+        let (commit, dates) = self.hub(&repo)?.pin(&repo, revision.as_deref(), progress)?;
         self.notes().dates.entry(name.clone()).or_insert(dates);
         self.pin(&name.to_string(), ModelName::Hub { repo: repo.clone(), revision: Some(commit.clone()) }.to_string())?;
         Ok((repo, commit))
@@ -233,15 +233,16 @@ impl Session {
     ) -> Result<(ModelFiles, Vec<FileEntry>)> {
         let wanted = |name: &str| expected.is_none_or(|manifest| manifest.has(name));
         match location {
-            Location::Folder(path) => Ok((self.library.roots.open_among(path, &wanted)?, Vec::new())),
+            Location::Folder(path) => Ok((self.roots().open_among(path, &wanted)?, Vec::new())),
             Location::Hub { repo, commit } => {
                 // A content already known needs no word from the Hub while the cache holds all its files.
                 let complete = |files: &ModelFiles| {
                     expected
                         .is_some_and(|known| files.iter().count() + known.base().iter().count() == known.files().len())
                 };
-                let cached = self.library.hub.open_cached(repo, commit, &wanted).ok().filter(complete);
-                Ok((cached.map_or_else(|| self.library.hub.open(repo, commit, &wanted, progress), Ok)?, Vec::new()))
+                let hub = self.hub(repo)?;
+                let cached = hub.open_cached(repo, commit, &wanted).ok().filter(complete);
+                Ok((cached.map_or_else(|| hub.open(repo, commit, &wanted, progress), Ok)?, Vec::new()))
             }
             Location::Upload(id) => {
                 let UploadFiles { kept, passed_over } = self.upload_files(*id)?;
@@ -255,7 +256,9 @@ impl Session {
                     let Some(file) = kept.iter().find(|file| file.entry.name == name) else {
                         fail!(MissingFile, "{name} was not kept; upload the model again")
                     };
-                    self.stored(async |project| project.blobs.local_path(&file.blob))
+                    progress.named("fetching the upload").check()?;
+                    self.stored(async |project| project.blobs.local(&file.blob, Some(file.entry.sha256)).await)
+                        .map(|local| self.keep_local(local))
                 })?;
                 let hashes = kept.into_iter().map(|file| file.entry).filter(|entry| files.has(&entry.name)).collect();
                 Ok((files, hashes))

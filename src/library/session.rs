@@ -18,7 +18,7 @@ use crate::{
     datasets::DatasetKind,
     domain::{Code, Digest, ModelName, Result, Seed},
     engine::Model,
-    store::{Attempt, Pins, Project},
+    store::{Attempt, Local, Pins, Project},
 };
 
 /// What it takes to get a result again.
@@ -63,6 +63,7 @@ pub(super) struct Notes {
     pub dates: HashMap<ModelName, HubDates>,
     /// Prompts that were run through a model, as against found in the cache.
     pub computed_prompts: usize,
+    pub locals: Vec<Local>,
     pub gathered: Gathered,
     /// Whether the job has references to match.
     pub matching: bool,
@@ -74,7 +75,7 @@ pub(super) struct Notes {
 pub struct Session {
     pub(super) library: Arc<Library>,
     /// `None` where there is no database: nothing is then remembered or registered.
-    project: Option<Project>,
+    pub(super) project: Option<Project>,
     attempt: Option<Attempt>,
     seed: OnceLock<Seed>,
     notes: Mutex<Notes>,

@@ -12,12 +12,12 @@ use crate::{
     },
     datasets::{DatasetKind, Sae},
     domain::{FileEntry, Manifest, Name, Result, ensure, fail},
-    store::{DatasetRow, NewDataset, Project, StoredFile, UploadFiles, UploadRow},
+    store::{DatasetRow, Draft, NewDataset, Project, StoredFile, UploadFiles, UploadRow},
 };
 
 const MAX_FILES: usize = 10_000;
 
-/// Its methods block. Unless it is finished, dropping it deletes what it stored.
+/// Its methods block. Dropping it deletes what it stored and did not finish with.
 pub struct Intake {
     project: Project,
     id: Uuid,
@@ -27,12 +27,13 @@ pub struct Intake {
     bytes: u64,
     paths: BTreeSet<String>,
     kept: Vec<StoredFile>,
-    finished: bool,
+    draft: Draft,
 }
 
 impl Intake {
     pub fn new(project: Project, id: Uuid, worth_keeping: fn(&str) -> bool, max_bytes: u64, runtime: Handle) -> Self {
         Self {
+            draft: project.draft(&runtime),
             project,
             id,
             worth_keeping,
@@ -41,7 +42,6 @@ impl Intake {
             bytes: 0,
             paths: BTreeSet::new(),
             kept: Vec::new(),
-            finished: false,
         }
     }
 
@@ -65,8 +65,7 @@ impl Intake {
             Ok(())
         });
         if (self.worth_keeping)(&name) {
-            let blob = format!("{}/{}", self.project.upload_prefix(self.id), self.paths.len());
-            let (size, sha256) = self.project.blobs.put_stream(&blob, &mut content, &self.runtime)?;
+            let (blob, size, sha256) = self.draft.put_stream(&mut content, &self.runtime)?;
             self.kept.push(StoredFile { entry: FileEntry { name, size, sha256 }, blob });
         } else {
             std::io::copy(&mut content, &mut std::io::sink())?;
@@ -95,30 +94,23 @@ impl Intake {
         ensure!(!self.paths.is_empty(), BadUpload, "the upload holds no files");
         let folder = model_folder(self.paths.iter().map(String::as_str))?;
         let in_folder = |path: &str| path.strip_prefix(folder).filter(|name| !name.contains('/')).map(String::from);
-        let (mut files, mut spare) = (UploadFiles::default(), BTreeSet::new());
-        for mut file in std::mem::take(&mut self.kept) {
-            match in_folder(&file.entry.name) {
-                Some(name) => {
-                    file.entry.name = name;
-                    files.kept.push(file);
-                }
-                None => drop(spare.insert(file.blob)),
-            }
-        }
-        for blob in spare.iter().filter(|blob| files.kept.iter().all(|file| file.blob != **blob)) {
-            self.runtime.block_on(self.project.blobs.delete(blob))?;
+        let mut files = UploadFiles::default();
+        for file in std::mem::take(&mut self.kept) {
+            files.kept.extend(
+                in_folder(&file.entry.name)
+                    .map(|name| StoredFile { entry: FileEntry { name, ..file.entry }, blob: file.blob }),
+            );
         }
         files.passed_over =
             self.paths.iter().filter(|path| !worth_keeping(path)).filter_map(|path| in_folder(path)).collect();
-        let row = self.runtime.block_on(self.project.keep_upload(self.id, &files))?;
-        self.finished = true;
-        Ok(row)
+        self.runtime.block_on(self.project.keep_upload(self.id, &files, &self.draft))
     }
 
     /// Records the files as an autoencoder, once they have been read as one.
-    pub fn finish_sae(mut self, name: Option<&Name>) -> Result<DatasetRow> {
+    pub fn finish_sae(self, name: Option<&Name>) -> Result<DatasetRow> {
         Sae::choose(self.kept.iter().map(|file| file.entry.name.clone()).collect())?;
-        let sae = Sae::read(&self.project.blobs.local_files(&self.kept)?)?;
+        let (paths, _held) = self.runtime.block_on(self.project.blobs.local_files(&self.kept))?;
+        let sae = Sae::read(&paths)?;
         let digest = Manifest::new(self.kept.iter().map(|file| file.entry.clone()).collect()).digest();
         let set = NewDataset {
             id: self.id,
@@ -127,21 +119,14 @@ impl Intake {
             digest,
             summary: sae.summary(),
             content: serde_json::to_string(&self.kept)?,
+            files: Some((&self.draft, &self.kept)),
         };
-        let row = self.runtime.block_on(self.project.keep_dataset(set))?;
-        // The same files under the same name are the set that was there before.
-        self.finished = row.id == self.id;
-        Ok(row)
+        self.runtime.block_on(self.project.keep_dataset(set))
     }
 }
 
 impl Drop for Intake {
     fn drop(&mut self) {
-        if !self.finished
-            && let Err(error) =
-                self.runtime.block_on(self.project.blobs.delete_under(&self.project.upload_prefix(self.id)))
-        {
-            tracing::warn!(%error, upload = %self.id, "an unfinished upload could not be deleted");
-        }
+        self.runtime.block_on(self.draft.close());
     }
 }

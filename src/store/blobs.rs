@@ -1,113 +1,195 @@
-//! Large files, in an object store. A blob is always written before the row that names it.
+//! Large files, in a folder or in S3. `drafts.rs` keeps account of them.
 
 use std::{
     io::Read,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, mpsc},
+    time::Duration,
 };
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
-use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart, local::LocalFileSystem, path::Path as Key};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use object_store::{
+    ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    local::LocalFileSystem,
+    path::Path as Key,
+    prefix::PrefixStore,
+};
 use sha2::{Digest as _, Sha256};
-use tokio::runtime::Handle;
+use tokio::{io::AsyncWriteExt, runtime::Handle};
 
-use crate::domain::{Code, Digest, Error, Result};
+use super::{Cache, Local};
+use crate::domain::{Code, Digest, Error, Result, ensure, fail};
 
-/// A stream holds at most this many parts of this size in memory.
+/// A stream holds at most this many parts of this size in memory. S3 takes 10,000 parts, so a file of 156 GiB.
 const PARTS_IN_FLIGHT: usize = 3;
-const PART_BYTES: usize = 8 << 20;
+const PART_BYTES: usize = 16 << 20;
+/// What is read, hashed and handed on at a time.
+const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
-pub struct Blobs(Arc<LocalFileSystem>);
+pub struct Blobs {
+    store: Arc<dyn ObjectStore>,
+    /// The same, if it is a folder, whose files are read in place.
+    folder: Option<Arc<LocalFileSystem>>,
+    pub cache: Arc<Cache>,
+}
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        match causes
-            .find_map(|cause| cause.downcast_ref::<std::io::Error>())
-            .map(|cause| Self::from(std::io::Error::from(cause.kind())))
-        {
-            Some(full) if full.code == Code::StorageFull => full,
-            _ => Self::internal(format!("blob storage failed: {error}")),
+        if matches!(error, object_store::Error::NotFound { .. }) {
+            return Code::MissingFile.because("a stored file is gone from the server's storage; upload it again");
         }
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let io = causes.find_map(|cause| cause.downcast_ref::<std::io::Error>());
+        let full = io
+            .map(|cause| Self::from(std::io::Error::from(cause.kind())))
+            .filter(|ours| ours.code == Code::StorageFull);
+        full.unwrap_or_else(|| {
+            // The cause names the operator's hosts and buckets, so it goes only to the log.
+            tracing::warn!(%error, "the storage failed");
+            Code::Unavailable.because("the server's storage is not answering; try again shortly")
+        })
     }
 }
 
 impl Blobs {
-    pub(super) fn local(folder: &Path) -> Result<Self> {
-        std::fs::create_dir_all(folder)?;
-        Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_automatic_cleanup(true).with_fsync(true))))
+    /// With no `url`, they are kept in the data folder. The cache is always there.
+    pub fn open(url: Option<&str>, data_dir: &Path, cache_bytes: u64) -> Result<Self> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Code::InvalidSettings.because(format!("storage_url cannot be used: {cause}"))
+        };
+        let (url, cache) = (
+            url.map(url::Url::parse).transpose().map_err(|error| invalid(&error))?,
+            Arc::new(Cache::new(data_dir.join("cache"), cache_bytes)),
+        );
+        let folder = match &url {
+            None => data_dir.join("blobs"),
+            Some(url) if url.scheme() == "file" => url.to_file_path().map_err(|()| invalid(&"write file:///FOLDER"))?,
+            Some(url) if url.scheme() == "s3" => {
+                // Jobs and clients try again themselves. A download may take any time, so long as it moves.
+                let retry =
+                    RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(15), ..Default::default() };
+                let limit = |key, time: &str| (AmazonS3ConfigKey::Client(key), time.to_owned());
+                let limits = [limit(ClientConfigKey::Timeout, "1day"), limit(ClientConfigKey::ReadTimeout, "60s")];
+                let builder = limits
+                    .into_iter()
+                    .fold(AmazonS3Builder::from_env(), |builder, (key, time)| builder.with_config(key, time));
+                let bucket =
+                    builder.with_url(url.as_str()).with_retry(retry).build().map_err(|error| invalid(&error))?;
+                let prefix = Key::from_url_path(url.path()).map_err(|error| invalid(&error))?;
+                return Ok(Self { store: Arc::new(PrefixStore::new(bucket, prefix)), folder: None, cache });
+            }
+            Some(_) => return Err(invalid(&"write s3://BUCKET/PREFIX or file:///FOLDER")),
+        };
+        std::fs::create_dir_all(&folder).map_err(|error| invalid(&error))?;
+        let folder = Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_automatic_cleanup(true).with_fsync(true));
+        Ok(Self { store: folder.clone(), folder: Some(folder), cache })
     }
 
-    pub async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
-        self.0.put(&Key::from(key), bytes.into()).await?;
+    pub(super) async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
+        self.store.put(&Key::from(key), bytes.into()).await?;
         Ok(())
     }
 
-    /// Streams `content` into a blob, and gives its size and hash. It blocks, and hashes as it goes.
-    pub fn put_stream(&self, key: &str, content: &mut dyn Read, runtime: &Handle) -> Result<(u64, Digest)> {
+    /// Streams `content` into a blob, and gives its size and hash. It blocks. Hashing is the slowest
+    /// step, so it has a thread to itself.
+    pub(super) fn put_stream(&self, key: &str, content: &mut dyn Read, runtime: &Handle) -> Result<(u64, Digest)> {
         let _inside = runtime.enter();
-        let mut writer =
-            WriteMultipart::new_with_chunk_size(runtime.block_on(self.0.put_multipart(&Key::from(key)))?, PART_BYTES);
-        let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 256 << 10]);
-        let mut copy = || -> Result<()> {
+        let mut writer = WriteMultipart::new_with_chunk_size(
+            runtime.block_on(self.store.put_multipart(&Key::from(key)))?,
+            PART_BYTES,
+        );
+        let (to_hash, pieces) = mpsc::sync_channel::<Bytes>(8);
+        let hashing = std::thread::spawn(move || pieces.into_iter().fold(Sha256::new(), Sha256::chain_update));
+        let mut copy = |to_hash: mpsc::SyncSender<Bytes>| -> Result<u64> {
+            let mut size = 0;
             loop {
-                let count = content.read(&mut buffer)?;
+                let mut piece = vec![0; PIECE_BYTES];
+                let count = std::io::copy(&mut content.take(PIECE_BYTES as u64), &mut piece.as_mut_slice())?;
                 if count == 0 {
-                    return Ok(());
+                    return Ok(size);
                 }
-                hasher.update(&buffer[..count]);
-                size += count as u64;
+                let piece = Bytes::from(piece).slice(..count as usize);
+                to_hash.send(piece.clone()).map_err(Error::internal)?;
                 runtime.block_on(writer.wait_for_capacity(PARTS_IN_FLIGHT))?;
-                writer.write(&buffer[..count]);
+                writer.put(piece);
+                size += count;
             }
         };
-        if let Err(error) = copy() {
-            runtime.block_on(writer.abort()).ok();
-            return Err(error);
-        }
-        runtime.block_on(writer.finish())?;
-        Ok((size, hasher.into()))
-    }
-
-    /// A blob as a file on this machine.
-    pub fn local_path(&self, key: &str) -> Result<PathBuf> {
-        Ok(self.0.path_to_filesystem(&Key::from(key))?)
-    }
-
-    /// Stored files as files on this machine, by name.
-    pub fn local_files(&self, files: &[super::StoredFile]) -> Result<Vec<(String, PathBuf)>> {
-        files.iter().map(|file| Ok((file.entry.name.clone(), self.local_path(&file.blob)?))).collect()
-    }
-
-    /// Deletes the idle folders under a prefix that are not `wanted`. It looks at the files themselves,
-    /// since the store does not list those that were never finished.
-    pub(super) fn sweep(&self, prefix: &str, idle: std::time::Duration, wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let is_idle = |entry: &std::fs::DirEntry| {
-            entry
-                .metadata()
-                .and_then(|file| file.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age >= idle))
-        };
-        for folder in self.local_path(prefix)?.read_dir().into_iter().flatten().flatten() {
-            if !wanted(&folder.file_name().to_string_lossy())
-                && is_idle(&folder)
-                && folder.path().read_dir()?.flatten().all(|file| is_idle(&file))
-            {
-                std::fs::remove_dir_all(folder.path())?;
+        match copy(to_hash) {
+            // S3 refuses a multipart upload of no parts.
+            Ok(0) => runtime
+                .block_on(async {
+                    writer.abort().await.ok();
+                    self.put(key, Bytes::new()).await
+                })
+                .map(|()| (0, Digest::of(""))),
+            Ok(size) => {
+                runtime.block_on(writer.finish())?;
+                Ok((size, hashing.join().map_err(|_| Error::internal("hashing failed"))?.into()))
+            }
+            Err(error) => {
+                runtime.block_on(writer.abort()).ok();
+                Err(error)
             }
         }
-        Ok(())
     }
 
-    pub async fn delete(&self, key: &str) -> Result<()> {
-        Ok(self.0.delete(&Key::from(key)).await?)
+    pub async fn read(&self, key: &str) -> Result<BoxStream<'static, Result<Bytes>>> {
+        Ok(self.store.get(&Key::from(key)).await?.into_stream().err_into().boxed())
     }
 
-    pub async fn delete_under(&self, prefix: &str) -> Result<()> {
-        let keys: Vec<_> = self.0.list(Some(&Key::from(prefix))).map_ok(|blob| blob.location).collect().await;
-        self.0.delete_stream(futures::stream::iter(keys).boxed()).try_for_each(|_| async { Ok(()) }).await?;
-        Ok(())
+    /// A blob as a file on this machine. What comes from S3 is checked against its hash, if one is known.
+    pub async fn local(&self, key: &str, sha256: Option<Digest>) -> Result<Local> {
+        if let Some(folder) = &self.folder {
+            let path = folder.path_to_filesystem(&Key::from(key))?;
+            ensure!(path.is_file(), MissingFile, "a stored file is gone from the server's storage; upload it again");
+            return Ok(Local::in_place(path));
+        }
+        let local = self.cache.hold(key)?;
+        let filling = local.filling().await;
+        if !local.path.is_file() {
+            let found = self.store.get(&Key::from(key)).await?;
+            let (cache, size) = (self.cache.clone(), found.meta.size);
+            tokio::task::spawn_blocking(move || cache.make_room(size)).await.map_err(Error::internal)?;
+            let (partial, mut hasher) = (self.cache.partial()?, Sha256::new());
+            let (mut file, mut chunks) = (tokio::fs::File::from_std(partial.reopen()?), found.into_stream());
+            while let Some(chunk) = chunks.try_next().await? {
+                hasher.update(&chunk);
+                file.write_all(&chunk).await?;
+            }
+            file.flush().await?;
+            file.sync_data().await?;
+            if sha256.is_some_and(|known| known != hasher.into()) {
+                fail!(BadCheckpoint, "a stored file is no longer what was uploaded; upload it again");
+            }
+            partial.persist(&local.path).map_err(|error| error.error)?;
+        }
+        drop(filling);
+        Ok(local)
+    }
+
+    /// Stored files as files on this machine, by name. They stay for as long as the second list is kept.
+    pub async fn local_files(&self, files: &[super::StoredFile]) -> Result<(Vec<(String, PathBuf)>, Vec<Local>)> {
+        let all =
+            futures::future::try_join_all(files.iter().map(|file| self.local(&file.blob, Some(file.entry.sha256))))
+                .await?;
+        Ok((files.iter().zip(&all).map(|(file, local)| (file.entry.name.clone(), local.path.clone())).collect(), all))
+    }
+
+    /// One that is not there counts as deleted.
+    pub(super) async fn delete(&self, key: &str) -> Result<()> {
+        if let Some(folder) = &self.folder {
+            // Where the library stages a file, and where a killed process leaves it.
+            let mut staged = folder.path_to_filesystem(&Key::from(key))?.into_os_string();
+            staged.push("#1");
+            tokio::fs::remove_file(staged).await.ok();
+        }
+        match self.store.delete(&Key::from(key)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 }

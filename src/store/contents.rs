@@ -1,12 +1,10 @@
 //! Models by content: where their files are, and what has been computed from them.
 
-use std::path::PathBuf;
-
 use bytes::Bytes;
 use sqlx::{PgConnection, types::Json};
 
-use super::{Project, parsed};
-use crate::domain::{Digest, Location, Manifest, Result};
+use super::{Local, Project, parsed};
+use crate::domain::{Code, Digest, Location, Manifest, Result};
 
 pub struct Content {
     pub manifest: Manifest,
@@ -38,54 +36,57 @@ impl Project {
 
     /// Forgets a content that has no name, no copy and no unfinished job left, with all that came of it.
     /// The caller then deletes its blobs.
-    pub(super) async fn forget_if_unused(&self, connection: &mut PgConnection, digest: &str) -> Result<bool> {
+    pub(super) async fn forget_if_unused(&self, connection: &mut PgConnection, digest: &str) -> Result<()> {
         let sql = "WITH unused AS (
                        SELECT WHERE NOT EXISTS (SELECT FROM models WHERE (project_id, digest) = ($1, $2))
                        AND NOT EXISTS (SELECT FROM copies WHERE (project_id, digest) = ($1, $2))
                        AND NOT EXISTS (SELECT FROM jobs WHERE project_id = $1 AND status IN ('queued', 'running') AND $2 = ANY(inputs))),
                    prints AS (DELETE FROM fingerprints USING unused WHERE (project_id, digest) = ($1, $2))
                    DELETE FROM contents USING unused WHERE (project_id, digest) = ($1, $2)";
-        Ok(sqlx::query(sql).bind(self.id).bind(digest).execute(connection).await?.rows_affected() > 0)
+        sqlx::query(sql).bind(self.id).bind(digest).execute(connection).await?;
+        Ok(())
     }
 
     /// The same, with its blobs.
     pub async fn forget(&self, digest: Digest) -> Result<()> {
-        let digest = digest.to_string();
-        if self.forget_if_unused(&mut *self.pool.acquire().await?, &digest).await? {
-            self.blobs.delete_under(&self.content_prefix(&digest)).await?;
-        }
+        self.forget_if_unused(&mut *self.pool.acquire().await?, &digest.to_string()).await?;
+        self.delete_released_blobs().await;
         Ok(())
     }
 
-    pub(super) fn content_prefix(&self, digest: &str) -> String {
-        format!("{}/contents/{}", self.id, digest.trim_start_matches("sha256:"))
+    /// The newest that is stored, as its version and its blob.
+    async fn newest_fingerprint(&self, digest: Digest) -> Result<Option<(i32, String)>> {
+        let sql = "SELECT version, blob FROM fingerprints WHERE (project_id, digest) = ($1, $2) ORDER BY version DESC LIMIT 1";
+        Ok(sqlx::query_as(sql).bind(self.id).bind(digest.to_string()).fetch_optional(&self.pool).await?)
     }
 
-    /// The newest that is stored: its version, and its file on this machine unless that has been lost.
-    pub async fn fingerprint(&self, digest: Digest) -> Result<Option<(u32, PathBuf)>> {
-        let sql = "SELECT version, blob FROM fingerprints WHERE (project_id, digest) = ($1, $2) ORDER BY version DESC LIMIT 1";
-        let row = sqlx::query_as::<_, (i32, String)>(sql)
-            .bind(self.id)
-            .bind(digest.to_string())
-            .fetch_optional(&self.pool)
-            .await?;
-        let found =
-            row.map(|(version, key)| self.blobs.local_path(&key).map(|path| (version as u32, path))).transpose()?;
-        Ok(found.filter(|(_, path)| path.is_file()))
+    /// The newest that is stored, as a file on this machine, unless it has been lost.
+    pub async fn fingerprint(&self, digest: Digest) -> Result<Option<Local>> {
+        let Some((_, key)) = self.newest_fingerprint(digest).await? else { return Ok(None) };
+        match self.blobs.local(&key, None).await {
+            Err(error) if error.code == Code::MissingFile => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     pub async fn keep_fingerprint(&self, digest: Digest, version: u32, file: Bytes) -> Result<()> {
-        let key = format!("{}/fingerprint-{version}.safetensors", self.content_prefix(&digest.to_string()));
-        self.blobs.put(&key, file).await?;
-        let sql = "INSERT INTO fingerprints (project_id, digest, version, blob) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-        sqlx::query(sql)
-            .bind(self.id)
-            .bind(digest.to_string())
-            .bind(version as i32)
-            .bind(key)
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        if let Some((_, key)) = self.newest_fingerprint(digest).await?.filter(|(stored, _)| *stored == version as i32) {
+            // Jobs may be reading it, so it is written again only if it was lost.
+            return if self.fingerprint(digest).await?.is_none() { self.blobs.put(&key, file).await } else { Ok(()) };
+        }
+        let draft = self.draft(&tokio::runtime::Handle::current());
+        let keep = async {
+            let (key, mut transaction) = (draft.put(file).await?, self.pool.begin().await?);
+            let sql = "INSERT INTO fingerprints (project_id, digest, version, blob) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+            let query = sqlx::query(sql).bind(self.id).bind(digest.to_string()).bind(version as i32).bind(&key);
+            if query.execute(&mut *transaction).await?.rows_affected() > 0 {
+                draft.keep(&mut transaction, vec![&key]).await?;
+            }
+            Ok(transaction.commit().await?)
+        };
+        let outcome = keep.await;
+        draft.close().await;
+        outcome
     }
 
     pub async fn derivation(&self, digest: Digest, key: &str) -> Result<Option<Bytes>> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Page, Project};
+use super::{Draft, Page, Project, StoredFile};
 use crate::domain::{Code, Digest, Name, Result};
 
 #[derive(sqlx::FromRow)]
@@ -26,6 +26,8 @@ pub struct NewDataset<'a> {
     pub summary: Value,
     /// JSON: the parsed set, or the list of its blobs if it is large.
     pub content: String,
+    /// Those blobs.
+    pub files: Option<(&'a Draft, &'a [StoredFile])>,
 }
 
 impl Project {
@@ -35,16 +37,17 @@ impl Project {
                    ON CONFLICT (project_id, kind, name) DO UPDATE SET digest = $5 WHERE datasets.digest = $5
                    RETURNING id, name, digest, summary, created_at";
         let query = sqlx::query_as(sql).bind(set.id).bind(self.id).bind(set.kind).bind(set.name.map(Name::to_string));
-        let row = query
-            .bind(set.digest.to_string())
-            .bind(set.summary.to_string())
-            .bind(set.content)
-            .fetch_optional(&self.pool)
-            .await?;
-        row.ok_or_else(|| {
+        let mut transaction = self.pool.begin().await?;
+        let query = query.bind(set.digest.to_string()).bind(set.summary.to_string()).bind(set.content);
+        let row: DatasetRow = query.fetch_optional(&mut *transaction).await?.ok_or_else(|| {
             Code::NameTaken
                 .because("that name belongs to a set with other content; delete that one or choose another name")
-        })
+        })?;
+        if let Some((draft, files)) = set.files.filter(|_| row.id == set.id) {
+            draft.keep(&mut transaction, files.iter().map(|file| &file.blob).collect()).await?;
+        }
+        transaction.commit().await?;
+        Ok(row)
     }
 
     /// By id, or else by name.
@@ -80,6 +83,7 @@ impl Project {
             .execute(&mut *transaction)
             .await?;
         transaction.commit().await?;
-        self.blobs.delete_under(&self.upload_prefix(id)).await
+        self.delete_released_blobs().await;
+        Ok(())
     }
 }

@@ -1,53 +1,89 @@
 //! Everything that is kept: Postgres rows, blobs, and the embedded cluster.
 
+mod audit_log;
+mod backup;
 mod blobs;
+mod cache;
 mod contents;
 mod datasets;
+mod drafts;
 pub mod embedded;
+mod events;
 mod job_attempts;
 mod jobs;
 mod keys;
 mod models;
 mod notices;
+mod projects;
 mod queue;
+mod resumable;
+mod retention;
 mod uploads;
+mod webhooks;
 mod workers;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use serde::Deserialize;
 use sqlx::{
     ConnectOptions, Connection, PgPool,
+    migrate::{MigrateError, Migrator},
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 use uuid::Uuid;
 
 pub use self::{
+    audit_log::{Act, AuditEntry},
     blobs::Blobs,
+    cache::{Cache, Local},
     contents::Content,
     datasets::{DatasetRow, NewDataset},
+    drafts::Draft,
+    events::EventRow,
     job_attempts::{Attempt, Ending},
     jobs::{JobFilter, JobRow, NewJob, Pins, Sent},
-    keys::new_key,
+    keys::{KeyRow, OWN_KEYS, new_key},
     models::ModelRow,
     notices::{Notices, RECHECK},
+    projects::{Project, ProjectRow},
     queue::{Claim, Claimed},
+    resumable::Resumable,
+    retention::Retention,
     uploads::{StoredFile, UploadFiles, UploadRow},
+    webhooks::{Delivery, Due, Webhook, WebhookEvent},
     workers::{DEAD_AFTER, LaneLoad, Orders, Resident, WorkerRow, WorkerStatus, tag},
 };
-use crate::domain::{Code, Error, Result, Seed};
+use crate::domain::{Code, Error, Result};
+
+static MIGRATIONS: Migrator = sqlx::migrate!();
+
+/// Every table whose rows belong to projects, each after those that it refers to. Backups and the deletion of a project go by it.
+pub const TABLES: [&str; 20] = [
+    "projects",
+    "api_keys",
+    "audit_log",
+    "blobs",
+    "uploads",
+    "resumable_uploads",
+    "resumable_parts",
+    "contents",
+    "copies",
+    "models",
+    "pinned_models",
+    "fingerprints",
+    "derivations",
+    "file_hashes",
+    "datasets",
+    "jobs",
+    "artifacts",
+    "job_events",
+    "webhooks",
+    "deliveries",
+];
 
 #[derive(Clone)]
 pub struct Store {
     pub pool: PgPool,
-    blobs: Blobs,
-}
-
-/// The store as one project sees it. All of a project's rows are reached through this.
-#[derive(Clone)]
-pub struct Project {
-    pub id: Uuid,
-    pool: PgPool,
     pub blobs: Blobs,
 }
 
@@ -68,7 +104,7 @@ impl From<sqlx::Error> for Error {
         );
         match class.as_ref() {
             "53100" => Code::StorageFull.because("the database's disk is full; free some space and try again"),
-            class if lost || ["08", "40", "53", "57"].iter().any(|prefix| class.starts_with(prefix)) => {
+            class if lost || ["08", "25", "40", "53", "57"].iter().any(|prefix| class.starts_with(prefix)) => {
                 Code::Unavailable.because(format!("the database is not answering ({error}); try again shortly"))
             }
             _ => Self::internal(format!("a database query failed: {error}")),
@@ -82,8 +118,7 @@ fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(text: String) -> Result<
 }
 
 impl Store {
-    /// Connects, and brings the schema up to date.
-    pub async fn open(database: PgConnectOptions, blob_folder: &Path) -> Result<Self> {
+    pub async fn connect(database: PgConnectOptions, blobs: Blobs) -> Result<Self> {
         // Statements are not logged, since they carry users' text.
         let database = database.disable_statement_logging();
         let unusable = |error| Code::InvalidSettings.because(format!("the database cannot be used: {error}"));
@@ -94,31 +129,24 @@ impl Store {
             .acquire_timeout(Duration::from_secs(10))
             // Only a connection that has lain idle is pinged, since a ping doubles the cost of a poll.
             .test_before_acquire(false)
+            // A paused process must not keep the rows of a job locked against those who would take it over.
+            .after_connect(|connection, _| {
+                Box::pin(async move {
+                    sqlx::query("SET idle_in_transaction_session_timeout = '10s'").execute(connection).await.map(drop)
+                })
+            })
             .before_acquire(|connection, state| {
                 Box::pin(
                     async move { Ok(state.idle_for < Duration::from_millis(250) || connection.ping().await.is_ok()) },
                 )
             })
             .connect_lazy_with(database);
-        let unmigrated = |error| {
-            Code::InvalidSettings.because(format!("the database's schema cannot be brought up to date: {error}"))
-        };
-        sqlx::migrate!().run(&pool).await.map_err(unmigrated)?;
-        Ok(Self { pool, blobs: Blobs::local(blob_folder)? })
+        Ok(Self { pool, blobs })
     }
 
-    pub fn project(&self, id: Uuid) -> Project {
-        Project { id, pool: self.pool.clone(), blobs: self.blobs.clone() }
-    }
-
-    /// The project that the admin key belongs to, made with its secrets on first use.
-    pub async fn default_project(&self) -> Result<Project> {
-        let sql = "INSERT INTO projects (project_id, name, sampling_seed, signing_key) VALUES ($1, 'default', $2, $3)
-                   ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING project_id";
-        let (seed, signing_key): ([u8; 32], [u8; 32]) = rand::random();
-        let id =
-            sqlx::query_scalar(sql).bind(Uuid::now_v7()).bind(seed).bind(signing_key).fetch_one(&self.pool).await?;
-        Ok(self.project(id))
+    /// Brings the schema up to date. Processes that start together take turns.
+    pub async fn migrate(&self) -> Result<()> {
+        MIGRATIONS.run(&self.pool).await.map_err(unmigrated)
     }
 
     pub async fn ping(&self) -> Result<()> {
@@ -127,14 +155,6 @@ impl Store {
     }
 }
 
-impl Project {
-    pub async fn signing_key(&self) -> Result<[u8; 32]> {
-        let sql = "SELECT signing_key FROM projects WHERE project_id = $1";
-        Ok(sqlx::query_scalar(sql).bind(self.id).fetch_one(&self.pool).await?)
-    }
-
-    pub async fn seed(&self) -> Result<Seed> {
-        let sql = "SELECT sampling_seed FROM projects WHERE project_id = $1";
-        Ok(Seed::new(sqlx::query_scalar(sql).bind(self.id).fetch_one(&self.pool).await?))
-    }
+fn unmigrated(error: MigrateError) -> Error {
+    Code::InvalidSettings.because(format!("the database's schema cannot be brought up to date: {error}"))
 }

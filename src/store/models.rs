@@ -118,20 +118,14 @@ impl Project {
                    AND NOT EXISTS (SELECT FROM models WHERE (project_id, digest) = ($1, $2)) RETURNING location";
         let query =
             sqlx::query_scalar(sql).bind(self.id).bind(&digest).bind(own_upload.map(|id| Json(Location::Upload(id))));
-        let mut prefixes = Vec::new();
         for Json(copy) in query.fetch_all(&mut *transaction).await? {
             if let Location::Upload(id) = copy {
                 self.delete_upload_row(&mut transaction, id).await?;
-                prefixes.push(self.upload_prefix(id));
             }
         }
-        if self.forget_if_unused(&mut transaction, &digest).await? {
-            prefixes.push(self.content_prefix(&digest));
-        }
+        self.forget_if_unused(&mut transaction, &digest).await?;
         transaction.commit().await?;
-        for prefix in prefixes {
-            self.blobs.delete_under(&prefix).await?;
-        }
+        self.delete_released_blobs().await;
         Ok(())
     }
 }

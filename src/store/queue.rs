@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Attempt, Pins, Store};
+use super::{Attempt, Pins, ProjectRow, Store};
 use crate::domain::{Code, JobKind, Lane, Result};
 
 /// A job that has taken this many workers with it is not tried again.
@@ -14,7 +14,8 @@ const MAX_CRASHES: i32 = 3;
 #[derive(sqlx::FromRow)]
 pub struct Claimed {
     pub id: Uuid,
-    project_id: Uuid,
+    #[sqlx(flatten)]
+    project: ProjectRow,
     attempts: i32,
     #[sqlx(try_from = "String")]
     pub kind: JobKind,
@@ -64,7 +65,7 @@ const CLAIM: &str = "
     ), turn AS (
         UPDATE projects SET served_at = now() WHERE project_id = (SELECT project_id FROM claimed)
     )
-    SELECT * FROM claimed";
+    SELECT claimed.*, name AS project_name, model_roots FROM claimed JOIN projects USING (project_id)";
 
 impl Store {
     /// Starts an attempt at the next job in one of these lanes. `holds` is as in the worker's row.
@@ -73,7 +74,7 @@ impl Store {
         let query = sqlx::query_as(CLAIM).bind(worker).bind(lanes).bind(holds).bind(MAX_CRASHES);
         let Some(job): Option<Claimed> = query.fetch_optional(&self.pool).await? else { return Ok(None) };
         Ok(Some(Claim {
-            attempt: Attempt { project: self.project(job.project_id), job: job.id, number: job.attempts },
+            attempt: Attempt { project: self.project(job.project.clone()), job: job.id, number: job.attempts },
             job,
         }))
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
-use super::{Page, Project};
+use super::{Draft, Page, Project};
 use crate::domain::{FileEntry, Location, ModelName, Result, fail};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,22 +30,20 @@ pub struct UploadRow {
 }
 
 impl Project {
-    pub fn upload_prefix(&self, id: Uuid) -> String {
-        format!("{}/uploads/{id}", self.id)
-    }
-
-    /// Deletes what uploads left that a crash cut short: blobs that no row names, and that have lain idle.
-    pub async fn sweep_uploads(&self, idle: std::time::Duration) -> Result<()> {
-        let sql = "SELECT id::text FROM uploads WHERE project_id = $1 UNION SELECT id::text FROM datasets WHERE project_id = $1";
-        let named: std::collections::HashSet<String> =
-            sqlx::query_scalar(sql).bind(self.id).fetch_all(&self.pool).await?.into_iter().collect();
-        self.blobs.sweep(&format!("{}/uploads", self.id), idle, |id| named.contains(id))
-    }
-
-    pub async fn keep_upload(&self, id: Uuid, files: &UploadFiles) -> Result<UploadRow> {
-        let sql =
-            "INSERT INTO uploads (id, project_id, files) VALUES ($1, $2, $3::json) RETURNING id, files, created_at";
-        Ok(sqlx::query_as(sql).bind(id).bind(self.id).bind(serde_json::to_string(files)?).fetch_one(&self.pool).await?)
+    /// `draft` holds its files. If they came by tus, the parts that they came in are released.
+    pub async fn keep_upload(&self, id: Uuid, files: &UploadFiles, draft: &Draft) -> Result<UploadRow> {
+        let sql = "WITH parts AS (DELETE FROM resumable_parts WHERE (project_id, upload_id) = ($2, $1))
+                   INSERT INTO uploads (id, project_id, files) VALUES ($1, $2, $3::json) RETURNING id, files, created_at";
+        let mut transaction = self.pool.begin().await?;
+        let row = sqlx::query_as(sql)
+            .bind(id)
+            .bind(self.id)
+            .bind(serde_json::to_string(files)?)
+            .fetch_one(&mut *transaction)
+            .await?;
+        draft.keep(&mut transaction, files.kept.iter().map(|file| &file.blob).collect()).await?;
+        transaction.commit().await?;
+        Ok(row)
     }
 
     pub async fn upload(&self, id: Uuid) -> Result<Option<UploadRow>> {
@@ -60,7 +58,8 @@ impl Project {
 
     pub(super) async fn delete_upload_row(&self, connection: &mut PgConnection, id: Uuid) -> Result<()> {
         self.refuse_if_in_use(connection, &ModelName::Upload(id).to_string()).await?;
-        sqlx::query("DELETE FROM uploads WHERE (project_id, id) = ($1, $2)")
+        sqlx::query("WITH begun AS (DELETE FROM resumable_uploads WHERE (project_id, id) = ($1, $2) AND EXISTS (SELECT FROM uploads WHERE id = $2))
+                     DELETE FROM uploads WHERE (project_id, id) = ($1, $2)")
             .bind(self.id)
             .bind(id)
             .execute(connection)
@@ -75,7 +74,6 @@ impl Project {
         let sql = "DELETE FROM copies WHERE project_id = $1 AND location = $2 RETURNING digest";
         let digests: Vec<String> =
             sqlx::query_scalar(sql).bind(self.id).bind(Json(Location::Upload(id))).fetch_all(&mut *transaction).await?;
-        let mut prefixes = vec![self.upload_prefix(id)];
         // An adapter makes a content with each base that it has been put on.
         for digest in digests {
             let sql = "WITH others AS (SELECT EXISTS (SELECT FROM copies WHERE (project_id, digest) = ($1, $2)) AS copied)
@@ -89,14 +87,10 @@ impl Project {
             if !copied {
                 self.refuse_if_in_use(&mut transaction, &digest).await?;
             }
-            if self.forget_if_unused(&mut transaction, &digest).await? {
-                prefixes.push(self.content_prefix(&digest));
-            }
+            self.forget_if_unused(&mut transaction, &digest).await?;
         }
         transaction.commit().await?;
-        for prefix in prefixes {
-            self.blobs.delete_under(&prefix).await?;
-        }
+        self.delete_released_blobs().await;
         Ok(())
     }
 }

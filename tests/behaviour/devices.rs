@@ -9,7 +9,9 @@ use forebear::{
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Answer, Llama, Service, assert_close, attribute, fixture, items, number, numbers, open};
+use crate::support::{
+    Answer, Llama, Service, assert_close, attribute, eventually, fixture, items, number, numbers, open,
+};
 
 /// Two rows, each patched weakly and strongly after the first block.
 fn effects(name: &str, compute: Compute, watch: Watch<'_>) -> Vec<Effects> {
@@ -85,15 +87,10 @@ async fn a_rehearsed_gpu_agrees_with_the_cpu_within_its_rounding() {
 
 /// Waits until the worker holds just these models.
 async fn holds(service: &Service, models: Value) -> Value {
-    loop {
-        let system = service.get("/system").await.json;
-        if json!(items(&system["workers"][0]["resident"]).iter().map(|held| &held["model"]).collect::<Vec<_>>())
-            == models
-        {
-            return system;
-        }
-        tokio::task::yield_now().await;
-    }
+    let names = |system: &Value| {
+        json!(items(&system["workers"][0]["resident"]).iter().map(|held| &held["model"]).collect::<Vec<_>>())
+    };
+    eventually(async || Some(service.get("/system").await.json).filter(|system| names(system) == models)).await
 }
 
 #[tokio::test]

@@ -1,23 +1,29 @@
 //! The product's behaviour, through its HTTP interface, its command line and its library.
 
+mod access;
 mod attribution;
+mod backup;
 mod bad_checkpoints;
 mod command_line;
 mod devices;
 mod engine;
 mod evidence;
 mod families;
+mod faults;
 mod formats;
 mod hostile_files;
 mod hub;
 mod jobs;
 mod lineage;
 mod models;
+mod notifications;
 mod probe_files;
 mod real_files;
+mod scheduling;
 mod service;
 mod spectral;
 mod spectral_files;
 mod support;
+mod tus;
 mod uploads;
 mod zones;

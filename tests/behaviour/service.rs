@@ -20,19 +20,8 @@ fn the_openapi_document_in_the_repository_is_current() {
 }
 
 #[tokio::test]
-async fn every_route_under_v1_needs_the_key_and_the_others_are_open() {
+async fn a_few_routes_are_open_and_a_wrong_address_gets_a_problem() {
     let service = Service::start().await;
-    let document = Answer::of(service.anonymous(Method::GET, "/openapi.json")).await.json;
-    let paths = document["paths"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/v1"));
-    let operations: Vec<_> = paths
-        .flat_map(|(path, methods)| methods.as_object().unwrap().keys().map(move |method| (method, path)))
-        .collect();
-    assert!(operations.len() > 20);
-    for (method, path) in operations {
-        let request = || service.anonymous(method.to_uppercase().parse().unwrap(), path);
-        Answer::of(request()).await.assert_problem("unauthorized", "Bearer");
-        Answer::of(request().bearer_auth("fb_wrong")).await.assert_problem("unauthorized", "not valid");
-    }
     for path in ["/healthz", "/readyz", "/docs"] {
         assert_eq!(Answer::of(service.anonymous(Method::GET, path)).await.status, 200, "{path}");
     }
@@ -70,6 +59,10 @@ async fn a_database_url_uses_that_server_and_every_row_there_has_a_project() {
     let sql = "SELECT table_name::text FROM information_schema.columns WHERE table_schema = 'public' GROUP BY 1 HAVING NOT bool_or(column_name = 'project_id')";
     let without: Vec<String> = sqlx::query_scalar(sql).fetch_all(&service.server.store.pool).await.unwrap();
     assert_eq!(without, ["_sqlx_migrations", "workers"]);
+    let sql = "SELECT DISTINCT table_name::text FROM information_schema.columns WHERE table_schema = 'public' AND column_name = 'project_id' ORDER BY 1";
+    let mut listed = forebear::store::TABLES;
+    listed.sort();
+    assert_eq!(sqlx::query_scalar::<_, String>(sql).fetch_all(&service.server.store.pool).await.unwrap(), listed);
     service.stop().await;
     cluster.stop().await;
 }

@@ -127,14 +127,9 @@ async fn deleting_a_model_and_clearing_up_after_a_crash_spare_other_uploads() {
     service.register("parent", &Llama::new(1)).await;
     let job = Answer::of(service.post("/attributions?depth=quick").body(tar(&service.path("parent"), "."))).await;
     assert_eq!(service.delete("/models/parent").await.status, 204);
-    let blobs = files_under(&service.folder.path().join("data/blobs"));
-    let cut_short = blobs
-        .iter()
-        .find_map(|blob| blob.ancestors().find(|folder| folder.ends_with("uploads")))
-        .unwrap()
-        .join(uuid::Uuid::now_v7().to_string());
-    std::fs::create_dir(&cut_short).unwrap();
-    std::fs::write(cut_short.join("1#1"), "half").unwrap();
+    service.sql("INSERT INTO blobs SELECT 'cut-short', project_id, gen_random_uuid(), now() + interval '1 hour' FROM projects").await;
+    let cut_short = service.folder.path().join("data/blobs/cut-short#1");
+    std::fs::write(&cut_short, "half").unwrap();
 
     let service = service.restart(|_| {}).await;
     assert!(!cut_short.exists());

@@ -48,11 +48,6 @@ impl Launcher {
         if BY_DESCRIPTOR { "/proc/self/fd/9".into() } else { self.folder.clone() }
     }
 
-    /// The folder, as we must name it to reach the socket.
-    pub fn socket_folder(&self) -> PathBuf {
-        if BY_DESCRIPTOR { format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into() } else { self.folder.clone() }
-    }
-
     pub fn command(&self, program: &str) -> Result<Command> {
         let log = File::options().create(true).append(true).open(self.folder.join("log"))?;
         let mut command = Command::new("/bin/sh");
@@ -65,6 +60,11 @@ impl Launcher {
         }
         Ok(command)
     }
+}
+
+/// An open folder, as we must name it to reach the socket.
+pub fn socket_folder(folder: &Path, handle: &File) -> PathBuf {
+    if BY_DESCRIPTOR { format!("/proc/self/fd/{}", handle.as_raw_fd()).into() } else { folder.into() }
 }
 
 fn stand_in(folder: &Path) -> Result<User> {

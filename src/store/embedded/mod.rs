@@ -60,6 +60,12 @@ impl Cluster {
         connect_options(&self.launcher)
     }
 
+    /// The way to a cluster that another process runs. `handle` is its folder, and must stay open.
+    pub fn reach(folder: &Path, handle: &File) -> PgConnectOptions {
+        let options = PgConnectOptions::new_without_pgpass().socket(launcher::socket_folder(folder, handle)).port(5432);
+        options.username(ROLE).database("postgres").ssl_mode(sqlx::postgres::PgSslMode::Disable)
+    }
+
     pub async fn stop(mut self) {
         let supervisor = self.supervisor.take();
         drop(self);
@@ -77,8 +83,7 @@ impl Drop for Cluster {
 }
 
 fn connect_options(launcher: &Launcher) -> PgConnectOptions {
-    let options = PgConnectOptions::new_without_pgpass().socket(launcher.socket_folder()).port(5432);
-    options.username(ROLE).database("postgres").ssl_mode(sqlx::postgres::PgSslMode::Disable)
+    Cluster::reach(&launcher.folder, &launcher.handle)
 }
 
 fn pid_file(folder: &Path) -> PathBuf {

@@ -66,3 +66,16 @@ pub async fn attribute(service: &Service, suspect: &Llama, request: Value) -> Va
     request["suspect"] = service.add(&uuid::Uuid::new_v4().to_string(), suspect).into();
     service.run("/attributions", request).await.result()
 }
+
+/// Asks until there is an answer, for what gives no signal of its own.
+pub async fn eventually<T>(ask: impl AsyncFn() -> Option<T>) -> T {
+    let asking = async {
+        loop {
+            match ask().await {
+                Some(answer) => return answer,
+                None => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+            }
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), asking).await.expect("it never came about")
+}

@@ -64,8 +64,12 @@ impl Service {
         Self::with(json!({})).await
     }
 
-    pub async fn with(mut overrides: Value) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+    pub async fn with(overrides: Value) -> Self {
+        Self::within(tempfile::tempdir().unwrap(), overrides).await
+    }
+
+    /// Its data folder is `data`.
+    pub async fn within(folder: TempDir, mut overrides: Value) -> Self {
         let root = folder.path().join("models");
         std::fs::create_dir(&root).unwrap();
         overrides["listen"] = "127.0.0.1:0".into();
@@ -124,6 +128,24 @@ impl Service {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.anonymous(method, &format!("/v1{path}")).bearer_auth(&self.server.key)
+    }
+
+    /// A request with another key than the admin's, which waits for its job.
+    pub fn as_key(&self, key: &str, method: Method, path: &str) -> RequestBuilder {
+        self.anonymous(method, &format!("/v1{path}")).bearer_auth(key).header("prefer", "wait=120")
+    }
+
+    /// A new key of a project, which is made if it is not there.
+    pub async fn key(&self, project: &str, scope: &str) -> String {
+        self.run("/projects", json!({"name": project, "model_roots": project != "walled"})).await;
+        let made = self
+            .run(&format!("/projects/{project}/keys"), json!({"name": format!("{scope}-key"), "scopes": [scope]}))
+            .await;
+        made.json["key"].as_str().unwrap_or_else(|| panic!("{}", made.json)).into()
+    }
+
+    pub async fn sql(&self, statement: &'static str) {
+        sqlx::query(statement).execute(&self.server.store.pool).await.unwrap();
     }
 
     pub async fn get(&self, path: &str) -> Answer {
