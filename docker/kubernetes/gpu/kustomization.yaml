@@ -1,0 +1,7 @@
+# The same, with the workers on GPUs.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+patches:
+  - path: worker.yaml
