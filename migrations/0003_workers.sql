@@ -34,6 +34,8 @@ ALTER TABLE jobs
     -- Attempts that found the database or the storage out of reach, and when to try again.
     ADD COLUMN setbacks integer NOT NULL DEFAULT 0,
     ADD COLUMN not_before timestamptz NOT NULL DEFAULT now(),
+    -- The worker of the command that submitted it, which may read files that no other may.
+    ADD COLUMN owner uuid,
     -- Its main model, as in `workers.holds`.
     ADD COLUMN wants text,
     -- A hash of all that its result depends on, if another job may share the result.

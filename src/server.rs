@@ -72,7 +72,8 @@ impl Server {
         Self::launch(settings, lease, false).await
     }
 
-    /// A server for one command. It has a key of its own, and sends no webhooks, since the database may be another server's too.
+    /// A server for one command. The database may be other servers' too, so it has a key of its own, runs only its
+    /// own jobs, and leaves webhooks and cleaning to them.
     pub async fn start_private(settings: &Settings, lease: Lease) -> Result<Self> {
         Self::launch(settings, lease, true).await
     }
@@ -94,6 +95,8 @@ impl Server {
         let project = store.default_project().await?;
         if storage.cluster.is_some() {
             store.delete_litter(true).await.ok();
+        } else {
+            project.check_storage().await?;
         }
 
         let (stopping, mut tasks) = (CancellationToken::new(), JoinSet::new());
@@ -102,14 +105,18 @@ impl Server {
             tasks.spawn(futures::FutureExt::map(stopping.clone().run_until_cancelled_owned(work), drop));
         };
         in_background(Box::pin(api::record_metrics()));
-        in_background(Box::pin(keep_house(store.clone(), retention)));
+        if !private || storage.cluster.is_some() {
+            in_background(Box::pin(keep_house(store.clone(), retention)));
+        }
         if listener.is_some() && private {
             project.lend_key(&key).await?;
         } else if listener.is_some() {
             project.set_admin_key(&key).await?;
             in_background(Box::pin(webhooks::deliver(store.clone(), allowed.clone(), notices.clone())));
         }
-        let workers = (settings.role != Role::Api).then(|| Workers::start(&store, &libraries, &notices, &stopping));
+        let own_worker = private.then(uuid::Uuid::now_v7);
+        let workers =
+            (settings.role != Role::Api).then(|| Workers::start(&store, &libraries, &notices, &stopping, own_worker));
         let workers = OptionFuture::from(workers).await.transpose()?;
 
         let app = App {
@@ -118,6 +125,7 @@ impl Server {
             notices,
             limits: Arc::new(Limits::new(settings.limits())),
             webhooks: allowed,
+            own_worker,
             scratch: lease.folder().path().into(),
             stopping: stopping.clone(),
         };

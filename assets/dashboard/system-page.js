@@ -30,7 +30,7 @@ export async function systemPage({ signal }) {
       await load();
     };
     const attributes = { class: "small", "aria-label": `${verb} ${name}`, "data-key": `${place}/${route}/${digest}` };
-    return can("admin") && action(verb, errors, change, attributes);
+    return can(route === "pins" ? "operator" : "admin") && action(verb, errors, change, attributes);
   }
 
   async function load() {
@@ -114,7 +114,7 @@ function workerCard({ id, host, device, precision, started_at, seen_at, jobs, me
       Jobs: links.length > 0 ? h("div", { class: "row" }, links) : "Idle",
       "Up for": elapsed(started_at, null),
       "Last seen": `${elapsed(seen_at, null)} ago`,
-      "Process memory": bytes(memory.process_bytes),
+      "Process memory": memory.process_bytes === null ? null : bytes(memory.process_bytes),
       "Model budget": gauge(memory.resident_bytes, memory.budget_bytes),
       "Device memory": free !== null && total !== null && gauge(total - free, total),
     }),

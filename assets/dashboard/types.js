@@ -78,7 +78,7 @@
 
 /**
  * @typedef {object} Memory
- * @property {number} process_bytes
+ * @property {number | null} process_bytes
  * @property {number} resident_bytes
  * @property {number} budget_bytes
  * @property {number | null} device_free_bytes

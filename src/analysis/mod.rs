@@ -3,6 +3,7 @@
 pub mod algebra;
 pub mod attribution;
 pub mod bundle;
+pub mod comparison;
 pub mod invariant;
 pub mod spectral;
 pub mod statistics;

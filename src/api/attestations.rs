@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{
     App,
     extract::{Path, Prefer},
-    jobs::result_of,
+    jobs::succeeded,
 };
 use crate::{
     domain::{Error, Result},
@@ -33,8 +33,8 @@ async fn get_attestation(
     Path(id): Path<Uuid>,
     headers: HeaderMap,
 ) -> Result<Json<Envelope>> {
-    let mut job = app.notices.wait(&project, id, Prefer::read(&headers).wait).await?;
-    let (result, signer) = (result_of(&mut job)?, Signer::new(project.signing_key().await?));
+    let ((job, result), signer) =
+        (succeeded(&app, &project, id, &headers).await?, Signer::new(project.signing_key().await?));
     let sign = move || {
         let [request, result] = [&job.request, &result].map(|text| serde_json::from_str::<Value>(text));
         let about = json!({"job": id, "kind": job.kind, "label": job.label, "finished_at": job.finished_at, "request": request?, "result": result?});

@@ -18,6 +18,8 @@ pub fn scope_for(method: &Method, path: &str) -> Option<Scope> {
         Some("projects" | "metrics") => Scope::Operator,
         Some("keys" | "webhooks" | "audit-log") => Scope::Admin,
         _ if method.is_safe() => Scope::Read,
+        // A pin takes memory that all projects share.
+        Some("system") if path.starts_with("/v1/system/pins") => Scope::Operator,
         Some("system") => Scope::Admin,
         _ => Scope::Write,
     })

@@ -17,8 +17,9 @@ use uuid::Uuid;
 use super::{
     App,
     extract::{Path, Query, parse_options},
+    files::Fields,
     page::{List, Paging},
-    receive::{self, Fields, Received},
+    receive::{self, Received},
     uploads::{Archive, UploadForm},
 };
 use crate::{

@@ -64,6 +64,7 @@ async fn get_events(
         // This is what stops a browser from connecting again.
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
+    let slot = app.limits.stream_slot(project.id)?;
     let batches = stream::unfold((project, Some(seen), Duration::ZERO), move |(project, seen, pause)| async move {
         let seen = seen?;
         tokio::time::sleep(pause).await;
@@ -75,8 +76,13 @@ async fn get_events(
         rows.retain(|row| row.number > seen || row.status.is_done());
         Some((rows, (project, next, POLL)))
     });
-    let events =
-        batches.flat_map(stream::iter).map(move |row| event(id, row)).take_until(app.stopping.cancelled_owned());
+    let events = batches
+        .flat_map(stream::iter)
+        .map(move |row| {
+            let _held = &slot;
+            event(id, row)
+        })
+        .take_until(app.stopping.cancelled_owned());
     // The header tells nginx not to hold the events back.
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response())
 }

@@ -19,8 +19,10 @@ use super::{
 };
 use crate::{
     domain::{Error, ModelName, Name, Result},
-    jobs::model::RegisteredModel,
-    library::exchange::{Import, export},
+    library::{
+        RegisteredModel,
+        exchange::{Import, export},
+    },
     store::Project,
 };
 
@@ -66,7 +68,7 @@ async fn import_fingerprint(
     Query(Naming { name }): Query<Naming>,
     request: Request,
 ) -> Result<(StatusCode, Json<RegisteredModel>)> {
-    let _slot = app.limits.upload_slot(project.id)?;
+    let _slot = app.limits.import_slot(project.id)?;
     let bytes = receive::whole(&app, request, MAX_BYTES).await?;
     let import = tokio::task::spawn_blocking(|| Import::read(bytes.into())).await.map_err(Error::internal)??;
     Ok((StatusCode::CREATED, Json(import.register(&project, name).await?.try_into()?)))

@@ -9,7 +9,10 @@ use axum::{
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::{
+    IntoParams, PartialSchema, ToSchema,
+    openapi::{ObjectBuilder, RefOr, Schema, schema::AnyOfBuilder},
+};
 use utoipa_axum::{router::OpenApiRouter, routes};
 use uuid::Uuid;
 
@@ -22,16 +25,18 @@ use super::{
 use crate::{
     analysis::{
         attribution::Attribution,
+        comparison::Comparison,
         invariant::{discovery::Discovery, projection::Projection, sweep::Sweep},
         spectral::SpectralReport,
     },
     domain::{Error, JobKind, JobStatus, Label, Name, Result, fail},
-    jobs::{Reported, comparison::Comparison, model::RegisteredModel},
+    jobs::Reported,
+    library::RegisteredModel,
     report::CsvTable,
     store::{JobFilter, JobRow, Project},
 };
 
-const CSV: &str = "text/csv; charset=utf-8";
+pub(super) const CSV: &str = "text/csv; charset=utf-8";
 
 /// How long a cancel waits to show the job as stopped.
 const CANCEL_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
@@ -52,8 +57,26 @@ enum JobResult {
     Sweep(Reported<Sweep>),
     Projection(Reported<Projection>),
     Spectral(Reported<SpectralReport>),
-    Comparison(Reported<Comparison>),
+    Comparison {
+        #[serde(flatten)]
+        result: Reported<Comparison>,
+        #[serde(flatten)]
+        any: AnyAnalysis,
+    },
 }
+
+/// A comparison requires none of its analyses in particular, and without this any result would pass for one.
+#[derive(Serialize)]
+struct AnyAnalysis;
+
+impl PartialSchema for AnyAnalysis {
+    fn schema() -> RefOr<Schema> {
+        let each = ["geometry", "spectral", "pos_probing", "transport"].map(|name| ObjectBuilder::new().required(name));
+        each.into_iter().fold(AnyOfBuilder::new(), AnyOfBuilder::item).into()
+    }
+}
+
+impl ToSchema for AnyAnalysis {}
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Job {
@@ -206,15 +229,14 @@ async fn get_result(
     Path(id): Path<Uuid>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let mut job = app.notices.wait(&project, id, Prefer::read(&headers).wait).await?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], result_of(&mut job)?).into_response())
+    Ok(([(header::CONTENT_TYPE, "application/json")], succeeded(&app, &project, id, &headers).await?.1).into_response())
 }
 
-/// Takes a job's result, or says why it has none.
-pub(super) fn result_of(job: &mut JobRow) -> Result<String> {
-    let id = job.id;
+/// A job and its result, after any wait that the caller prefers; or why it has none.
+pub(super) async fn succeeded(app: &App, project: &Project, id: Uuid, headers: &HeaderMap) -> Result<(JobRow, String)> {
+    let mut job = app.notices.wait(project, id, Prefer::read(headers).wait).await?;
     match (job.result.take(), job.error.take()) {
-        (Some(result), _) => Ok(result),
+        (Some(result), _) => Ok((job, result)),
         (None, Some(error)) => Err(error.0),
         (None, None) if job.status == JobStatus::Cancelled => {
             fail!(Cancelled, "job {id} was cancelled, so it has no result")

@@ -15,6 +15,7 @@ use crate::{
     store::Project,
 };
 
+const MAX_STREAMS: u32 = 256;
 /// A burst may spend this many seconds' allowance at once.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).unwrap();
 
@@ -32,7 +33,7 @@ pub struct Limits {
     pub settings: LimitSettings,
     reads: DefaultKeyedRateLimiter<Uuid>,
     writes: DefaultKeyedRateLimiter<Uuid>,
-    uploads: Mutex<HashMap<Uuid, Arc<Semaphore>>>,
+    slots: Mutex<HashMap<(Uuid, &'static str), Arc<Semaphore>>>,
 }
 
 impl Limits {
@@ -43,7 +44,7 @@ impl Limits {
         Self {
             reads: limiter(settings.reads_per_second),
             writes: limiter(settings.writes_per_second),
-            uploads: Mutex::default(),
+            slots: Mutex::default(),
             settings,
         }
     }
@@ -61,14 +62,28 @@ impl Limits {
         Ok(())
     }
 
-    /// Held while an upload arrives, since each takes a thread and its buffers.
-    pub fn upload_slot(&self, project: Uuid) -> Result<OwnedSemaphorePermit> {
-        let (mut all, limit) =
-            (self.uploads.lock().unwrap_or_else(PoisonError::into_inner), self.settings.uploads_at_once);
-        let own = all.entry(project).or_insert_with(|| Arc::new(Semaphore::new(limit as usize))).clone();
+    fn hold(&self, project: Uuid, what: &'static str, limit: u32) -> Result<OwnedSemaphorePermit> {
+        let mut all = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = all.entry((project, what)).or_insert_with(|| Arc::new(Semaphore::new(limit as usize))).clone();
         own.try_acquire_owned().map_err(|_| {
-            Code::RateLimited.because(format!("the project has {limit} uploads under way; wait for one to end"))
+            Code::RateLimited
+                .because(format!("the project is at its limit of {limit} {what} at once; wait for one to end"))
         })
+    }
+
+    /// Held while an upload or a large request arrives, since each takes a thread or its buffers.
+    pub fn upload_slot(&self, project: Uuid) -> Result<OwnedSemaphorePermit> {
+        self.hold(project, "uploads", self.settings.uploads_at_once)
+    }
+
+    /// An import is held in memory whole.
+    pub fn import_slot(&self, project: Uuid) -> Result<OwnedSemaphorePermit> {
+        self.hold(project, "import of a fingerprint", 1)
+    }
+
+    /// Each stream asks the database four times a second.
+    pub fn stream_slot(&self, project: Uuid) -> Result<OwnedSemaphorePermit> {
+        self.hold(project, "event streams", MAX_STREAMS)
     }
 
     pub async fn check_queue(&self, project: &Project) -> Result<()> {

@@ -4,9 +4,12 @@ mod analyses;
 mod attestations;
 mod audit_log;
 mod auth;
+mod dashboard;
 mod datasets;
 mod events;
 mod extract;
+mod family_tree;
+mod files;
 mod fingerprints;
 mod health;
 mod jobs;
@@ -18,6 +21,7 @@ mod page;
 mod problem;
 mod projects;
 mod receive;
+mod reports;
 mod submit;
 mod system;
 mod tus;
@@ -29,9 +33,9 @@ use std::{path::PathBuf, sync::Arc};
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},
-    http::Method,
+    http::{Method, header},
     middleware,
-    response::IntoResponse,
+    response::{IntoResponse, Response},
 };
 use tower_http::{
     catch_panic::CatchPanicLayer,
@@ -70,6 +74,8 @@ pub struct App {
     pub notices: Notices,
     pub limits: Arc<Limits>,
     pub webhooks: Arc<Allowed>,
+    /// In a command's own server, the worker that its jobs are kept for.
+    pub own_worker: Option<uuid::Uuid>,
     /// Where a zip waits while it is unpacked.
     pub scratch: PathBuf,
     /// Ends uploads that are still arriving.
@@ -94,6 +100,8 @@ fn routes() -> (Router<App>, utoipa::openapi::OpenApi) {
         jobs::routes(),
         attestations::routes(),
         fingerprints::routes(),
+        reports::routes(),
+        family_tree::routes(),
         tus::routes(),
         events::routes(),
         webhooks::routes(),
@@ -163,12 +171,16 @@ pub fn router(app: App, cors: Option<CorsLayer>) -> Router {
         |request: &Request| tracing::info_span!("request", method = %request.method(), path = request.uri().path());
     let router = router
         .merge(docs)
+        .merge(dashboard::routes())
         .fallback(async || Code::NotFound.because("there is no such route; /docs lists them all"))
         .method_not_allowed_fallback(async || {
             Code::MethodNotAllowed.because("this route does not take that method; /docs lists what it takes")
         })
         .layer(middleware::from_fn_with_state(app.clone(), auth::guard))
         .layer(middleware::from_fn(metrics::time_request))
+        .layer(middleware::map_response(async |response: Response| {
+            ([(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], response)
+        }))
         // Each handler sets its own limit, since a checkpoint is a million times a request's size.
         .layer(DefaultBodyLimit::disable())
         .layer(CatchPanicLayer::custom(|_| Error::internal("the request failed unexpectedly").into_response()))

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     domain::{Code, Depth, Label, ModelName, Name, Result},
-    jobs::model::{ModelRequest, RegisteredModel},
+    jobs::model::ModelRequest,
+    library::RegisteredModel,
     store::{ModelRow, Project},
 };
 

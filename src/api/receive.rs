@@ -1,32 +1,28 @@
-//! Reads request bodies: small ones whole, and forms and archives a file at a time.
+//! Reads request bodies within their limits, and tells a plain one from a form or an archive.
 
-use std::{io::Read, path::Path, time::Duration};
+use std::{io::Read, time::Duration};
 
 use axum::{
-    body::{Body, Bytes},
+    body::{Body, Bytes, HttpBody},
     extract::{FromRequest, Multipart, Request, multipart::MultipartError},
     http::{HeaderMap, header},
 };
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use tokio::runtime::Handle;
-use tokio_util::io::{StreamReader, SyncIoBridge};
-use uuid::Uuid;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::App;
+use super::{
+    App,
+    files::{Fields, Files, MAX_PARTS},
+};
 use crate::{
-    checkpoint::{
-        archive::{Links, Packing, SNIFF_BYTES, unpack},
-        worth_keeping,
-    },
+    checkpoint::archive::{Packing, SNIFF_BYTES},
     datasets::{self, NamedFile},
     domain::{Code, Error, Result, ensure, fail},
-    library::upload::Intake,
-    store::{Project, UploadRow},
+    store::Project,
 };
 
 pub const MAX_JSON_BYTES: usize = 8 << 20;
-const MAX_FIELD_BYTES: u64 = 4096;
-const MAX_PARTS: usize = 10_000;
+const SMALL_BODY_BYTES: u64 = 64 << 10;
 
 /// How long a client may send nothing in the middle of a body.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -36,12 +32,6 @@ pub type Chunks = BoxStream<'static, Result<Bytes>>;
 pub enum Received {
     Plain(Vec<u8>),
     Files(Files),
-}
-
-/// Files that have not been read yet.
-pub enum Files {
-    Form(Box<Multipart>),
-    Archive(Packing, Chunks),
 }
 
 /// The body's chunks, failing once it is over `limit`, stalls, or the server stops.
@@ -87,8 +77,9 @@ fn is_form(headers: &HeaderMap) -> bool {
 }
 
 async fn form(parts: axum::http::request::Parts, chunks: Chunks) -> Result<Multipart> {
-    // The parser buffers all that is ready, which from a fast sender is without end.
-    let one_by_one = chunks.then(async |chunk| {
+    // The parser buffers all that is ready, which from a fast sender is without end. It also
+    // fails if the end comes in one go with the first boundary, so there is a pause before the end too.
+    let one_by_one = chunks.chain(futures::stream::iter([Ok(Bytes::new())])).then(async |chunk| {
         tokio::task::yield_now().await;
         chunk
     });
@@ -108,7 +99,19 @@ impl From<MultipartError> for Error {
 }
 
 pub async fn json(app: &App, request: Request) -> Result<Vec<u8>> {
+    let _slot = slot_unless_small(app, &request)?;
     whole(app, request, MAX_JSON_BYTES).await
+}
+
+/// Bodies that arrive slowly could otherwise fill the memory.
+pub fn slot_unless_small(app: &App, request: &Request) -> Result<Option<OwnedSemaphorePermit>> {
+    let small = request.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES);
+    request
+        .extensions()
+        .get::<Project>()
+        .filter(|_| !small)
+        .map(|project| app.limits.upload_slot(project.id))
+        .transpose()
 }
 
 pub async fn whole(app: &App, request: Request, limit: usize) -> Result<Vec<u8>> {
@@ -154,9 +157,6 @@ pub async fn archive(mut chunks: Chunks) -> Result<Files> {
     Ok(Files::archive(packing_of(&start)?, start, chunks))
 }
 
-/// A form's fields other than its files.
-pub type Fields = Vec<(String, String)>;
-
 /// A small set's files, in memory: the parts of a form, the files of an archive, or else the body itself.
 pub async fn small_files(app: &App, request: Request) -> Result<(Vec<NamedFile>, Fields)> {
     let limit = datasets::MAX_BYTES;
@@ -185,84 +185,4 @@ pub async fn small_files(app: &App, request: Request) -> Result<(Vec<NamedFile>,
         Ok((all, fields))
     };
     tokio::task::spawn_blocking(read).await.map_err(Error::internal)?
-}
-
-type Visit<'a> = dyn FnMut(&str, &mut dyn Read) -> Result<()> + 'a;
-
-impl Files {
-    fn archive(packing: Packing, start: Vec<u8>, rest: Chunks) -> Self {
-        Self::Archive(packing, futures::stream::iter([Ok(start.into())]).chain(rest).boxed())
-    }
-
-    /// Shows each file to `visit` as it arrives. It blocks.
-    fn read(self, scratch: &Path, visit: &mut Visit<'_>) -> Result<(Fields, Links)> {
-        let mut form = match self {
-            Self::Archive(packing, chunks) => {
-                return unpack(packing, reader(chunks), scratch, visit).map(|links| (Vec::new(), links));
-            }
-            Self::Form(form) => form,
-        };
-        let (mut fields, mut links) = (Vec::new(), Links::new());
-        while let Some(part) = Handle::current().block_on(form.next_field())? {
-            let (field, name) = (part.name().unwrap_or("").to_owned(), part.file_name().map(String::from));
-            let mut content = reader(part.err_into());
-            match name {
-                Some(name) => links.extend(read_part(&name, &mut content, scratch, visit)?),
-                None => fields.push(text_field(field, content)?),
-            }
-            ensure!(fields.len() + links.len() <= MAX_PARTS, TooLarge, "the form has over {MAX_PARTS} fields");
-        }
-        Ok((fields, links))
-    }
-
-    /// Hands each file to `intake` as it arrives. It blocks.
-    pub fn read_into(self, intake: &mut Intake, scratch: &Path) -> Result<Fields> {
-        let (fields, links) = self.read(scratch, &mut |name, file| intake.add(name, file))?;
-        intake.link(links).map(|()| fields)
-    }
-
-    /// Stores the files as the checkpoint upload `id`.
-    pub async fn store(self, app: &App, project: Project, id: Uuid) -> Result<(UploadRow, Fields)> {
-        let (scratch, limit) = (app.scratch.clone(), app.limits.settings.upload_bytes);
-        let take_in = move || {
-            let mut intake = Intake::new(project, id, worth_keeping, limit, Handle::current());
-            let fields = self.read_into(&mut intake, &scratch)?;
-            Ok((intake.finish_model()?, fields))
-        };
-        tokio::task::spawn_blocking(take_in).await.map_err(Error::internal)?
-    }
-}
-
-fn reader(chunks: impl futures::Stream<Item = Result<Bytes>> + Unpin) -> impl Read {
-    SyncIoBridge::new(StreamReader::new(chunks.map_err(std::io::Error::other)))
-}
-
-/// A part named like an archive is unpacked, so that `-F file=@model.tar` does what it seems to.
-fn read_part(name: &str, content: &mut impl Read, scratch: &Path, visit: &mut Visit<'_>) -> Result<Links> {
-    if ![".tar", ".tar.gz", ".tgz", ".tar.zst", ".zip", ".npz"]
-        .iter()
-        .any(|ending| name.to_lowercase().ends_with(ending))
-    {
-        return visit(name, content).map(|()| Links::new());
-    }
-    let mut start = Vec::new();
-    content.take(SNIFF_BYTES as u64).read_to_end(&mut start)?;
-    let Some(packing) = Packing::sniff(&start)? else {
-        fail!(BadUpload, "{name:?} is not the archive that its name says")
-    };
-    unpack(packing, start.as_slice().chain(content), scratch, visit)
-}
-
-fn text_field(field: String, content: impl Read) -> Result<(String, String)> {
-    ensure!(field != "file", BadUpload, "a `file` part has no file name; with curl, write -F file=@PATH");
-    let mut value = Vec::new();
-    content.take(MAX_FIELD_BYTES + 1).read_to_end(&mut value)?;
-    ensure!(
-        value.len() as u64 <= MAX_FIELD_BYTES,
-        TooLarge,
-        "the form field {field:?} is over {MAX_FIELD_BYTES} bytes"
-    );
-    let value = String::from_utf8(value)
-        .map_err(|_| Code::InvalidRequest.because(format!("the form field {field:?} is not UTF-8 text")))?;
-    Ok((field, value))
 }

@@ -13,7 +13,8 @@ use uuid::Uuid;
 use super::{
     App, Job,
     extract::{Prefer, Repetition, parse_options},
-    receive::{self, Files, Received},
+    files::Files,
+    receive::{self, Received},
 };
 use crate::{
     domain::{Digest, Error, Manifest, ModelName, Result, ensure},
@@ -78,7 +79,7 @@ impl Submission {
     /// A checkpoint in the body fills the request's field `model_field`, and the other fields come
     /// from the query string and the form.
     pub async fn json_or_checkpoint<R: Request>(self, model_field: &'static str) -> Result<Submitted> {
-        let sender = self.sender;
+        let (slot, sender) = (receive::slot_unless_small(&self.sender.app, &self.request)?, self.sender);
         let job = match receive::json_or_files(&sender.app, self.request).await? {
             Received::Plain(body) => sender.submit_json::<R>(&body).await?,
             // On its own task, so that a client which leaves cannot strand a stored upload.
@@ -86,6 +87,7 @@ impl Submission {
                 .await
                 .map_err(Error::internal)??,
         };
+        drop(slot);
         sender.answer(job).await
     }
 }
@@ -113,7 +115,6 @@ impl Sender {
         if self.repetition.key.is_none() {
             self.app.limits.check_queue(&self.project).await?;
         }
-        let _slot = self.app.limits.upload_slot(self.project.id)?;
         let (upload, fields) = checkpoint.store(&self.app, self.project.clone(), id).await?;
         let content = Manifest::new(upload.files.0.kept.into_iter().map(|file| file.entry).collect_vec()).digest();
         let outcome = async {
@@ -135,8 +136,12 @@ impl Sender {
             return Ok((earlier, false));
         }
         self.app.limits.check_queue(&self.project).await?;
-        let sent =
-            Sent { fresh: self.repetition.fresh, idempotency_key: self.repetition.key.clone(), request_hash: hash };
+        let sent = Sent {
+            fresh: self.repetition.fresh,
+            owner: self.app.own_worker,
+            idempotency_key: self.repetition.key.clone(),
+            request_hash: hash,
+        };
         self.project.submit(admit(self.app.library.clone(), self.project.clone(), request, sent).await?).await
     }
 

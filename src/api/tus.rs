@@ -185,7 +185,8 @@ async fn unpack(app: &App, project: &Project, upload: &Resumable, last: Bytes) -
     match unpacking.await {
         // Another request with the same part may have been quicker.
         Err(error) if project.upload(upload.id).await?.is_none() => {
-            if !error.stops_the_job() {
+            // A fault of the server's may pass, and one of the file's will not.
+            if !error.stops_the_job() && error.code != Code::Internal {
                 project.delete_resumable(upload.id).await?;
             }
             Err(error)

@@ -17,11 +17,11 @@ use super::{
 };
 use crate::{
     analysis::attribution::{Attribution, Verdict},
-    api::Upload,
+    api::{Job, Upload},
     data_dir::DataDir,
     domain::{Code, Depth, Label, ModelName, Result, ensure},
     jobs::attribution::AttributionRequest,
-    report::verdict_text,
+    report::{Document, Subject, verdict_text},
     server::Server,
     settings::{Role, Settings},
 };
@@ -44,6 +44,9 @@ pub struct Arguments {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
+    /// Also write the report, one HTML file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// A server to use, with its key in FOREBEAR_API_KEY
     #[arg(long, env = "FOREBEAR_SERVER", value_name = "URL")]
     server: Option<String>,
@@ -109,7 +112,7 @@ pub async fn attribute(arguments: Arguments, settings: Settings) -> Result<ExitC
         client.delete_upload(upload).await.ok();
     }
     drop((client, meter));
-    let shown = outcome.and_then(|result| show(&arguments, result, &typed));
+    let shown = outcome.and_then(|job| show(&arguments, job, &typed));
     if let Some(server) = server {
         server.stop().await;
     }
@@ -153,7 +156,7 @@ async fn connect(url: Option<&str>, settings: Settings, meter: &Meter) -> Result
 
 impl Audit<'_> {
     /// With `in_place`, the server reads folders where they lie. Otherwise they are uploaded.
-    async fn run(&mut self, models: &[(&String, Typed)], in_place: bool) -> Result<Value> {
+    async fn run(&mut self, models: &[(&String, Typed)], in_place: bool) -> Result<Job> {
         let mut names = Vec::new();
         for (text, model) in models {
             let name = match model {
@@ -180,7 +183,7 @@ impl Audit<'_> {
             probe_set: None,
             label: label.clone(),
         };
-        Ok(serde_json::from_str(self.client.run("/attributions", &request, self.meter, self.interrupted).await?.get())?)
+        self.client.run("/attributions", &request, self.meter, self.interrupted).await
     }
 }
 
@@ -196,7 +199,9 @@ fn rename(value: &mut Value, typed: &HashMap<String, String>) {
     }
 }
 
-fn show(arguments: &Arguments, mut result: Value, typed: &HashMap<String, String>) -> Result<ExitCode> {
+fn show(arguments: &Arguments, job: Job, typed: &HashMap<String, String>) -> Result<ExitCode> {
+    let text = job.result.as_ref().map_or("null", |result| result.get());
+    let mut result: Value = serde_json::from_str(text)?;
     let attribution: Attribution = serde::Deserialize::deserialize(&result)?;
     if arguments.json {
         rename(&mut result, typed);
@@ -205,6 +210,19 @@ fn show(arguments: &Arguments, mut result: Value, typed: &HashMap<String, String
         terminal::print(&verdict_text(&arguments.suspect, &attribution, |name| {
             typed.get(&name.to_string()).cloned().unwrap_or_else(|| name.to_string())
         }))?;
+    }
+    if let Some(path) = &arguments.report {
+        let Job { id, kind, label, finished_at, .. } = job;
+        let subject = Subject {
+            id,
+            kind,
+            label,
+            finished_at,
+            request: job.request.get().into(),
+            result: text.into(),
+            shown: typed.clone(),
+        };
+        terminal::write_file(path, Document::of(&subject)?.html()?)?;
     }
     Ok(if attribution.verdict == Verdict::Inconclusive { INCONCLUSIVE.into() } else { ExitCode::SUCCESS })
 }

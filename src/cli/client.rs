@@ -7,7 +7,6 @@ use reqwest::{
     multipart::{Form, Part},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use super::terminal::Meter;
@@ -77,14 +76,14 @@ impl Client {
         self.send(self.request(Method::DELETE, &format!("/uploads/{}", upload.id))).await.map(drop)
     }
 
-    /// Submits a job and follows it to its result. An interruption cancels it.
+    /// Submits a job and follows it until it has succeeded. An interruption cancels it.
     pub async fn run(
         &self,
         route: &str,
         request: &impl Serialize,
         meter: &Meter,
         interrupted: &CancellationToken,
-    ) -> Result<Box<RawValue>> {
+    ) -> Result<Job> {
         let mut job: Job = self.fetch(self.request(Method::POST, route).json(request)).await?;
         while !job.done {
             meter.show(&job.progress.phase, job.progress.fraction);
@@ -96,10 +95,10 @@ impl Client {
             };
             job = self.fetch(next).await?;
         }
-        match (job.result, job.error) {
-            (Some(result), _) => Ok(result),
-            (None, Some(problem)) => Err(problem.code.because(problem.detail)),
-            (None, None) => fail!(Cancelled, "the job was cancelled"),
+        match (job.result.is_some(), job.error.take()) {
+            (true, _) => Ok(job),
+            (_, Some(problem)) => Err(problem.code.because(problem.detail)),
+            (_, None) => fail!(Cancelled, "the job was cancelled"),
         }
     }
 }

@@ -60,7 +60,9 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     };
     if let Some(folder) = arguments.artifacts {
         std::fs::create_dir_all(&folder)?;
-        artifacts.iter().try_for_each(|artifact| std::fs::write(folder.join(&artifact.name), &artifact.bytes))?;
+        artifacts
+            .iter()
+            .try_for_each(|artifact| terminal::write_file(&folder.join(&artifact.name), &artifact.bytes))?;
     }
     terminal::print(&result).map(|()| ExitCode::SUCCESS)
 }

@@ -31,7 +31,7 @@ pub async fn serve(settings: Settings) -> Result<ExitCode> {
     match server.address {
         Some(address) => {
             server.lease.announce(address)?;
-            tracing::info!(url = %format!("http://{address}"), data_dir = %folder.path().display(), "listening; `forebear key` prints the key, and /docs shows the API");
+            tracing::info!(url = %format!("http://{address}"), data_dir = %folder.path().display(), "listening; `forebear key` prints the key, the dashboard is at that address, and /docs shows the API");
         }
         None => tracing::info!("working"),
     }

@@ -26,6 +26,11 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+pub fn write_file(path: &std::path::Path, content: impl AsRef<[u8]>) -> Result<()> {
+    std::fs::write(path, content)
+        .map_err(|error| Code::InvalidRequest.because(format!("{} cannot be written: {error}", path.display())))
+}
+
 fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }

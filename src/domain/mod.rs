@@ -1,4 +1,4 @@
-//! The shared vocabulary: digests, model names, job states and error codes.
+//! The shared vocabulary: digests, model names, job states, error codes, and a plain matrix with loops over it.
 
 mod digest;
 mod error;
@@ -24,7 +24,7 @@ pub use seed::Seed;
 
 /// Gives a type with `Display` and `FromStr` its JSON form: that same text.
 macro_rules! json_as_text {
-    ($type:ty, $description:literal, $example:literal) => {
+    ($type:ty, $description:literal, $example:literal $(, $longest:literal)?) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
                 out.collect_str(self)
@@ -51,6 +51,7 @@ macro_rules! json_as_text {
                     .schema_type(utoipa::openapi::Type::String)
                     .description(Some($description))
                     .examples([$example])
+                    $(.min_length(Some(1)).max_length(Some($longest)))?
                     .into()
             }
         }

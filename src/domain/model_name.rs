@@ -63,6 +63,17 @@ fn parse_hub(text: &str) -> Option<ModelName> {
     })
 }
 
+impl ModelName {
+    /// A card names its base by a Hub id, which a reference may have as its source or as its name.
+    pub fn goes_by(&self, id: &str) -> bool {
+        match self {
+            Self::Hub { repo, .. } => repo.to_string().eq_ignore_ascii_case(id),
+            Self::Registered(name) => name.to_string().eq_ignore_ascii_case(id),
+            _ => false,
+        }
+    }
+}
+
 impl FromStr for ModelName {
     type Err = Error;
 

@@ -8,13 +8,13 @@ use super::{Error, Result, ensure, json_as_text};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Name(String);
 
-json_as_text!(Name, "Up to 200 characters, with no colon.", "base-135m");
+json_as_text!(Name, "Up to 200 characters, with no colon.", "base-135m", 200);
 
 /// Free text by which a caller finds a job again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label(String);
 
-json_as_text!(Label, "Up to 200 characters.", "case-17");
+json_as_text!(Label, "Up to 200 characters.", "case-17", 200);
 
 fn one_line(text: &str, what: &str) -> Result<String> {
     ensure!(

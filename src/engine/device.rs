@@ -1,20 +1,34 @@
 //! Finds the devices that the `device` setting names, and asks them about their memory.
 
-use candle_core::Device;
+use candle_core::{DType, Device, Tensor};
+use itertools::Itertools;
 
 use super::Compute;
 use crate::domain::{Code, Result};
 
-/// By default candle gives each thread a stream of its own, and a job's threads share their tensors.
 fn cuda(index: usize) -> candle_core::Result<Compute> {
-    Device::new_cuda_with_stream(index).map(Compute::gpu)
+    // By default candle gives each thread a stream of its own, and a job's threads share their tensors.
+    let device = Device::new_cuda_with_stream(index)?;
+    // An older card opens, but lacks these kernels.
+    let ones = Tensor::ones((8, 8), DType::F32, &device)?.to_dtype(DType::BF16)?;
+    ones.matmul(&ones)?.to_dtype(DType::F32)?.to_vec2::<f32>()?;
+    Ok(Compute::gpu(device))
+}
+
+fn gpus() -> usize {
+    #[cfg(feature = "cuda")]
+    return candle_core::cuda::cudarc::driver::CudaContext::device_count().unwrap_or(0) as usize;
+    #[cfg(not(feature = "cuda"))]
+    0
 }
 
 impl Compute {
-    /// One for each device. `auto` is every GPU, or else the CPU.
+    /// One for each device. `auto` is every GPU that works, or else the CPU.
     pub fn open(setting: &str) -> Result<Vec<Self>> {
         if setting == "auto" {
-            let all: Vec<_> = (0..).map_while(|index| cuda(index).ok()).collect();
+            let usable =
+                |index| cuda(index).inspect_err(|error| tracing::error!(%error, "cuda:{index} cannot be used")).ok();
+            let all: Vec<_> = (0..gpus()).filter_map(usable).collect();
             return Ok(if all.is_empty() { vec![Self::cpu()] } else { all });
         }
         let open = |name: &str| match (name, name.strip_prefix("cuda:").map(str::parse)) {
@@ -28,7 +42,7 @@ impl Compute {
             _ => Err(Code::InvalidSettings
                 .because(format!("the device {name:?} is not one of auto, cpu, cuda:N or rehearsal"))),
         };
-        itertools::Itertools::unique(setting.split(',').map(str::trim)).map(open).collect()
+        setting.split(',').map(str::trim).unique().map(open).collect()
     }
 
     /// A GPU's free and total bytes.

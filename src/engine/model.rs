@@ -35,6 +35,8 @@ pub struct Model {
     pub(super) compute: Compute,
     pub(super) decoder: Decoder,
     resident: bool,
+    /// In the widest layer.
+    neurons: usize,
     blocks: Vec<Slot<Block>>,
     head: Slot<Linear>,
 }
@@ -47,6 +49,7 @@ impl Model {
             decoder: spec.decoder.clone()?,
             blocks: (0..spec.layers).map(|_| Slot::default()).collect(),
             head: Slot::default(),
+            neurons: checkpoint.neurons(),
             checkpoint,
             compute,
             resident,
@@ -66,6 +69,11 @@ impl Model {
         let Decoder { heads, key_heads, head_width, .. } = self.decoder;
         let floats_a_row = 4 * self.spec().width + 2 * (heads + key_heads) * head_width;
         (self.compute.batch_bytes / (4 * floats_a_row)).max(1)
+    }
+
+    /// How many rows' neurons fit that budget, with their gates and in both precisions.
+    pub(super) fn device_tile_rows(&self) -> usize {
+        (self.compute.batch_bytes / (20 * self.neurons.max(1))).max(1)
     }
 
     /// How many patched rows to run in one pass.

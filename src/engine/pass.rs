@@ -91,13 +91,18 @@ impl<'m> Pass<'m> {
         // With rows enough, each thread takes tiles of its own and never waits for another.
         let (needed, threads) = (rows.div_ceil(TILE), rayon::current_num_threads());
         let tiles = if rows >= threads * TILE / 4 { needed.next_multiple_of(threads) } else { needed };
-        let tiles = if self.residual.device().is_cpu() { tiles } else { 1 };
-        let parts = (0..tiles).into_par_iter().map(|tile| {
-            progress.check()?;
+        let run = |tiles: usize, tile: usize| {
             let first = tile * rows / tiles;
-            work(first, (tile + 1) * rows / tiles - first)
-        });
-        Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
+            progress.check().and_then(|()| work(first, (tile + 1) * rows / tiles - first))
+        };
+        let parts: Result<Vec<_>> = if self.model.compute.fused {
+            (0..tiles).into_par_iter().map(|tile| run(tiles, tile)).collect()
+        } else {
+            // A GPU takes one tile at a time, as large as fits the budget.
+            let tiles = rows.div_ceil(self.model.device_tile_rows());
+            (0..tiles).map(|tile| run(tiles, tile)).collect()
+        };
+        Ok(Tensor::cat(&parts?, 0)?)
     }
 
     /// These rows of the residual stream.

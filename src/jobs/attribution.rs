@@ -147,6 +147,17 @@ impl Request for AttributionRequest {
         )?;
         result.check_claims(self.claimed_base.as_ref().zip(stands_for_claim.as_ref()));
         suspect.checkpoint.files().check_unchanged()?;
+        if let Some(relation) = result.relation {
+            let parents = result
+                .candidates
+                .iter()
+                .filter(|candidate| result.parents.iter().any(|parent| parent.model == candidate.model));
+            session.note_descent(
+                suspect.digest,
+                &parents.filter_map(|parent| parent.digest).collect_vec(),
+                relation,
+            )?;
+        }
         let lineage = Artifact {
             name: "lineage.cdx.json".into(),
             bytes: serde_json::to_vec_pretty(&bill_of_materials(&result))?,

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     analysis::{
+        comparison::Comparison,
         invariant::{
             ZoneSettings,
             comparison::{Geometry, MAX_POINTS, View, compare, perplexity},
@@ -42,6 +43,7 @@ pub enum ComparisonAnalysis {
 #[serde(deny_unknown_fields)]
 pub struct ComparisonRequest {
     /// Two or more.
+    #[schema(min_items = 2, max_items = 32)]
     pub models: Vec<ModelName>,
     /// By default `geometry`.
     pub analyses: Option<Vec<ComparisonAnalysis>>,
@@ -78,18 +80,6 @@ pub struct ComparisonRequest {
     #[serde(default)]
     pub seed: u64,
     pub label: Option<Label>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Comparison {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub geometry: Option<Geometry>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub spectral: Option<SpectralTable>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pos_probing: Option<PosTable>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub transport: Option<TransportTable>,
 }
 
 struct GeometryPlan<'a> {

@@ -35,11 +35,8 @@ pub struct DiscoveryRequest {
 
 impl DiscoveryRequest {
     fn plan<'a>(&self, set: &'a ProbeSet) -> Result<(Vec<&'a Group>, ZoneSettings)> {
-        let (groups, settings) = (
-            set.select(self.groups.as_deref())?,
-            ZoneSettings::new(self.k, self.ridge, self.zone_size, self.zone_rule)?,
-        );
-        settings.check(&groups)?;
+        let settings = ZoneSettings::new(self.k, self.ridge, self.zone_size, self.zone_rule)?;
+        let groups = settings.groups(set, self.groups.as_deref())?;
         Ok((groups, settings))
     }
 }

@@ -1,6 +1,6 @@
 //! Job kinds, and the worker that runs them.
 //!
-//! A kind is a request type that implements [`Request`], an entry in [`with_request_type`], and a route.
+//! A kind is a request type that implements [`Request`], an entry in [`with_request_type`], a route and a page of `report`.
 
 pub mod attribution;
 pub mod comparison;

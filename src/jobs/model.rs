@@ -1,17 +1,13 @@
 //! Registering a model, and with `reference` adding it to the library.
 
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use uuid::Uuid;
 
 use super::Request;
 use crate::{
-    checkpoint::{Card, Outline},
     datasets::{Dataset, ProbeSet},
-    domain::{Artifact, Depth, Digest, Error, JobKind, Label, Lane, Manifest, ModelName, Name, Progress, Result},
-    library::{Reference, Session},
-    store::ModelRow,
+    domain::{Artifact, Depth, JobKind, Label, Lane, ModelName, Name, Progress, Result},
+    library::{Reference, RegisteredModel, Session},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -26,41 +22,6 @@ pub struct ModelRequest {
     #[serde(default)]
     pub depth: Depth,
     pub label: Option<Label>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = Model)]
-pub struct RegisteredModel {
-    pub id: Uuid,
-    pub name: ModelName,
-    pub source: ModelName,
-    pub digest: Digest,
-    pub reference: bool,
-    #[serde(flatten)]
-    pub outline: Outline,
-    pub files: Manifest,
-    /// What it declared of itself when it was registered.
-    pub card: Card,
-    pub created_at: DateTime<Utc>,
-}
-
-impl TryFrom<ModelRow> for RegisteredModel {
-    type Error = Error;
-
-    fn try_from(row: ModelRow) -> Result<Self> {
-        let ModelRow { id, name, source, digest, reference, manifest, outline, card, created_at } = row;
-        Ok(Self {
-            id,
-            name,
-            source,
-            digest,
-            reference,
-            outline: serde_json::from_value(outline.0)?,
-            files: manifest.0,
-            card: serde_json::from_value(card.0)?,
-            created_at,
-        })
-    }
 }
 
 impl Request for ModelRequest {

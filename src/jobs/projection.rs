@@ -17,6 +17,7 @@ use crate::{
 pub struct ProjectionRequest {
     /// The id of a discovery job that succeeded.
     pub discovery: Uuid,
+    #[schema(min_items = 1, max_items = 2000)]
     pub texts: Vec<String>,
     /// By default all of the discovery's.
     pub groups: Option<Vec<String>>,

@@ -52,11 +52,8 @@ pub struct SweepRequest {
 
 impl SweepRequest {
     fn plan<'a>(&self, set: &'a ProbeSet) -> Result<(Vec<&'a Group>, ZoneSettings, Grid)> {
-        let (groups, settings) = (
-            set.select(self.groups.as_deref())?,
-            ZoneSettings::new(self.k, self.ridge, self.zone_size, self.zone_rule)?,
-        );
-        settings.check(&groups)?;
+        let settings = ZoneSettings::new(self.k, self.ridge, self.zone_size, self.zone_rule)?;
+        let groups = settings.groups(set, self.groups.as_deref())?;
         let donors =
             [Donor::Preserving, Donor::Changing].into_iter().chain((set.groups.len() > 1).then_some(Donor::Between));
         let grid = Grid {

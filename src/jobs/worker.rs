@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use itertools::Itertools;
 use strum::IntoEnumIterator;
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -12,7 +11,7 @@ use super::runner::Runner;
 use crate::{
     domain::{Lane, Result},
     library::Library,
-    store::{Notices, RECHECK, Store},
+    store::{Notices, Offer, RECHECK, Store},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -26,22 +25,31 @@ struct Worker {
     notices: Notices,
     /// Jobs at a time in each lane.
     slots: usize,
+    private: bool,
 }
 
 impl Workers {
     /// One for each library, which has a device. They work until `stopping`, and then hand their jobs back.
+    /// A command's own server has one worker, with the id `private`.
     pub async fn start(
         store: &Store,
         libraries: &[Arc<Library>],
         notices: &Notices,
         stopping: &CancellationToken,
+        private: Option<Uuid>,
     ) -> Result<Self> {
         let mut tasks = JoinSet::new();
-        for library in libraries {
+        for library in libraries.iter().take(private.map_or(usize::MAX, |_| 1)) {
             // Two, so that a download does not hold up the lane. On a GPU they would only compete for its memory.
             let slots = if library.compute().is_gpu() { 1 } else { 2 };
             let runner = Runner { store: store.clone(), library: library.clone(), stopping: stopping.clone() };
-            let worker = Worker { id: Uuid::now_v7(), runner, notices: notices.clone(), slots };
+            let worker = Worker {
+                id: private.unwrap_or_else(Uuid::now_v7),
+                runner,
+                notices: notices.clone(),
+                slots,
+                private: private.is_some(),
+            };
             worker.beat().await?;
             tasks.spawn(worker.work());
         }
@@ -66,8 +74,13 @@ impl Worker {
         let (Runner { store, library, stopping }, mut queued) = (&self.runner, self.notices.queued.subscribe());
         let mut lanes = HashMap::new();
         while !stopping.is_cancelled() {
-            let free = Lane::iter().filter(|lane| lanes.values().filter(|busy| *busy == lane).count() < self.slots);
-            match store.claim(self.id, &free.collect_vec(), &library.holds()).await {
+            let running_in = Lane::iter().map(|lane| (lane, lanes.values().filter(|busy| **busy == lane).count()));
+            let open =
+                running_in.filter(|(_, jobs)| *jobs <= self.slots).map(|(lane, jobs)| (lane, jobs == self.slots));
+            match store
+                .claim(&Offer { worker: self.id, lanes: open.collect(), holds: library.holds(), private: self.private })
+                .await
+            {
                 Ok(Some(claim)) => {
                     let lane = claim.job.lane;
                     lanes.insert(running.spawn(self.runner.clone().attempt(claim)).id(), lane);

@@ -20,6 +20,11 @@ pub(super) fn zones_key(set: &ProbeSet) -> Result<String> {
     Ok(format!("zones {SIGNATURE_VERSION} {}", set.digest()?))
 }
 
+/// What a GPU computed is kept apart, so that a job which reports f32 never rests on it.
+pub(super) fn in_bf16(key: &str) -> String {
+    format!("{key} bf16")
+}
+
 pub(super) fn live_key() -> String {
     format!("live {LIVE_VERSION}")
 }
@@ -51,7 +56,7 @@ impl Session {
         set: &ProbeSet,
         progress: &Progress,
     ) -> Result<ReferenceZones> {
-        let file = self.derived(reference.digest, &zones_key(set)?, || {
+        let file = self.derived_by_running(reference.digest, &zones_key(set)?, || {
             let (_, states) =
                 self.run_reference(reference, set.groups.iter().flat_map(Group::prompts), &progress.span(0.0, 0.95))?;
             ReferenceZones::compute(
@@ -65,7 +70,7 @@ impl Session {
 
     /// The reference's side of the live look.
     pub fn live_responses(&self, reference: &Reference, progress: &Progress) -> Result<LiveResponses> {
-        let file = self.derived(reference.digest, &live_key(), || {
+        let file = self.derived_by_running(reference.digest, &live_key(), || {
             let (opened, states) = self.run_reference(reference, LIVE_PROMPTS.iter().copied(), progress)?;
             LiveResponses::compute(&reference.fingerprint, &states, opened.checkpoint.spec.norm)
         });
@@ -92,6 +97,19 @@ impl Session {
             opened.checkpoint.files().check_unchanged().map(|()| file)
         });
         Spectrum::read(file?)
+    }
+
+    fn derived_by_running(
+        &self,
+        digest: Digest,
+        key: &str,
+        compute: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Bytes> {
+        if !self.library.compute.is_gpu() {
+            return self.derived(digest, key, compute);
+        }
+        let finer = self.remembered(async |project| project.derivation(digest, key).await)?;
+        finer.map_or_else(|| self.derived(digest, &in_bf16(key), compute), Ok)
     }
 
     fn derived(&self, digest: Digest, key: &str, compute: impl FnOnce() -> Result<Vec<u8>>) -> Result<Bytes> {

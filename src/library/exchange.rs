@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::derived::{live_key, zones_key};
+use super::derived::{in_bf16, live_key, zones_key};
 use crate::{
     analysis::{
         attribution::{Fingerprint, LiveResponses, signature::ReferenceZones},
@@ -34,7 +34,9 @@ pub async fn export(project: &Project, model: &ModelRow) -> Result<Vec<u8>> {
     let (mut file, mut description) = (fingerprint.part(|name| Some(name))?, fingerprint.description);
     description[EXPORT] = serde_json::json!({"card": model.card.0});
     for (section, key) in sections()? {
-        if let Some(stored) = project.derivation(model.digest, &key).await? {
+        if let Some(stored) =
+            project.derivation(model.digest, &key).await?.or(project.derivation(model.digest, &in_bf16(&key)).await?)
+        {
             let stored = Bundle::<Value>::read(stored)?;
             file.include(&format!("{section}/"), stored.part(|name| Some(name))?);
             description[EXPORT][section] = serde_json::json!({"key": key, "description": stored.description});

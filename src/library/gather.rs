@@ -51,10 +51,10 @@ impl Session {
         );
         let gathered = Gathered { models: opened?, references: read? };
         let (all_read, mut notes) = (gathered.references.iter().all(|(_, read)| read.is_ok()), self.notes());
-        // In the order asked for, whichever was read first. The bases of adapters come last.
-        let place =
-            |name: &ModelName| models.iter().chain(references).position(|asked| *asked == name).unwrap_or(usize::MAX);
-        notes.models.sort_by_cached_key(|record| (place(&record.model), record.digest));
+        // The models before the references, whichever was read first.
+        notes
+            .models
+            .sort_by_cached_key(|record| references.contains(&&record.model) && !models.contains(&&record.model));
         notes.gathered = gathered;
         Ok(all_read)
     }
@@ -77,7 +77,13 @@ impl Session {
         let notes = self.notes();
         let references = notes.gathered.references.iter().flat_map(|(_, read)| read);
         let references = references.map(|read| (&read.source, &read.card, read.fingerprint.version())).collect_vec();
+        let read = notes
+            .models
+            .iter()
+            .map(|record| (record.model.to_string(), record.digest, &record.commit))
+            .sorted()
+            .collect_vec();
         let device = (self.library.compute.precision(), &*BUILD);
-        Ok(Digest::of(serde_json::to_vec(&(request, &notes.pins, &notes.models, cards, references, device))?))
+        Ok(Digest::of(serde_json::to_vec(&(request, &notes.pins, read, cards, references, device))?))
     }
 }

@@ -4,10 +4,12 @@ mod base;
 mod datasets;
 mod derived;
 pub mod exchange;
+pub mod family_tree;
 mod gather;
 mod places;
 mod pool;
 mod references;
+mod registered;
 mod residency;
 mod resolve;
 mod session;
@@ -27,6 +29,7 @@ use uuid::Uuid;
 use self::pool::Pool;
 pub use self::{
     references::Reference,
+    registered::RegisteredModel,
     resolve::Opened,
     session::{DatasetRecord, ModelRecord, Reproduction, Session},
 };

@@ -150,6 +150,14 @@ impl Session {
         Ok(())
     }
 
+    /// For the family tree.
+    pub fn note_descent(&self, child: Digest, parents: &[Digest], relation: impl ToString) -> Result<()> {
+        let Some(attempt) = self.attempt.as_ref().filter(|_| !parents.is_empty() && !parents.contains(&child)) else {
+            return Ok(());
+        };
+        self.library.runtime.block_on(attempt.note_descent(child, parents, &relation.to_string()))
+    }
+
     /// The pins and holds that a job takes over from its admission.
     pub fn into_claims(self) -> (Pins, Vec<String>) {
         let notes = std::mem::take(&mut *self.notes());

@@ -11,10 +11,11 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::{Blobs, Project, Store};
-use crate::domain::{Digest, Error, Result, ensure};
+use crate::domain::{Code, Digest, Error, Result, ensure, fail};
 
 /// A draft whose writer has been silent for this long is abandoned.
 const PATIENCE: Duration = Duration::from_secs(60);
+const MARK: &str = "forebear-storage";
 /// Held by a backup, so that nothing which it has listed is deleted before it is copied.
 pub(super) const BACKUP_LOCK: i64 = 0x666f_7265_6265_6172;
 
@@ -36,6 +37,28 @@ impl Project {
             }
         });
         Draft { project: self.clone(), id, _renewing: AbortOnDropHandle::new(renewing) }
+    }
+
+    /// Refuses a storage that is not the one which the database's other processes use. There, every upload
+    /// would seem lost. The first process leaves a mark for the others to find.
+    pub async fn check_storage(&self) -> Result<()> {
+        let key = format!("{}/{MARK}", self.id);
+        let marked =
+            sqlx::query("SELECT FROM blobs WHERE key = $1").bind(&key).fetch_optional(&self.pool).await?.is_some();
+        match if marked { self.blobs.read(&key).await.map(drop) } else { self.blobs.put(&key, MARK.into()).await } {
+            Err(error) if error.code == Code::MissingFile => fail!(
+                InvalidSettings,
+                "this is not the storage that the database goes with; give every process the same storage_url. \
+                 If the storage is lost for good, delete the row {key} from the table blobs"
+            ),
+            // A storage that is out of reach for now must not keep the process from starting.
+            Err(_) => {}
+            Ok(()) => {
+                let sql = "INSERT INTO blobs (key, project_id) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+                sqlx::query(sql).bind(&key).bind(self.id).execute(&self.pool).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Deletes the project's blobs whose rows are gone. What cannot be deleted now is left to the janitor.

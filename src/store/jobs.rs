@@ -31,6 +31,8 @@ pub struct NewJob {
 pub struct Sent {
     /// Whether an earlier job's result will not do.
     pub fresh: bool,
+    /// The worker of the command that sent it, if that has its own.
+    pub owner: Option<Uuid>,
     pub idempotency_key: Option<String>,
     /// Of what the caller sent, to tell a repeat from another request under the same key.
     pub request_hash: Digest,
@@ -101,13 +103,18 @@ impl Project {
 
     /// Queues a job. Gives its id, and whether it is new.
     pub async fn submit(&self, job: NewJob) -> Result<(Uuid, bool)> {
-        let (id, Sent { fresh, idempotency_key, request_hash }) = (Uuid::now_v7(), job.sent);
-        let sql = "INSERT INTO jobs (id, project_id, kind, lane, label, request, pins, inputs, wants, fresh, idempotency_key, request_hash)
-                   VALUES ($1, $2, $3, $4, $5, $6::json, $7, $8, $9, $10, $11, $12) ON CONFLICT (project_id, idempotency_key) DO NOTHING";
+        let (id, Sent { fresh, owner, idempotency_key, request_hash }) = (Uuid::now_v7(), job.sent);
+        let sql = "INSERT INTO jobs (id, project_id, kind, lane, label, request, pins, inputs, wants, fresh, idempotency_key, request_hash, owner)
+                   VALUES ($1, $2, $3, $4, $5, $6::json, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT (project_id, idempotency_key) DO NOTHING";
         let query = sqlx::query(sql).bind(id).bind(self.id).bind(job.kind.to_string()).bind(job.lane.to_string());
         let query = query.bind(job.label.map(|label| label.to_string())).bind(job.request).bind(Json(job.pins));
-        let query =
-            query.bind(job.inputs).bind(job.wants).bind(fresh).bind(&idempotency_key).bind(request_hash.to_string());
+        let query = query
+            .bind(job.inputs)
+            .bind(job.wants)
+            .bind(fresh)
+            .bind(&idempotency_key)
+            .bind(request_hash.to_string())
+            .bind(owner);
         if query.execute(&self.pool).await?.rows_affected() > 0 {
             return Ok((id, true));
         }

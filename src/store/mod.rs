@@ -6,6 +6,7 @@ mod blobs;
 mod cache;
 mod contents;
 mod datasets;
+mod descents;
 mod drafts;
 pub mod embedded;
 mod events;
@@ -38,6 +39,7 @@ pub use self::{
     cache::{Cache, Local},
     contents::Content,
     datasets::{DatasetRow, NewDataset},
+    descents::Descent,
     drafts::Draft,
     events::EventRow,
     job_attempts::{Attempt, Ending},
@@ -46,7 +48,7 @@ pub use self::{
     models::ModelRow,
     notices::{Notices, RECHECK},
     projects::{Project, ProjectRow},
-    queue::{Claim, Claimed},
+    queue::{Claim, Claimed, Offer},
     resumable::Resumable,
     retention::Retention,
     uploads::{StoredFile, UploadFiles, UploadRow},
@@ -58,7 +60,7 @@ use crate::domain::{Code, Error, Result};
 static MIGRATIONS: Migrator = sqlx::migrate!();
 
 /// Every table whose rows belong to projects, each after those that it refers to. Backups and the deletion of a project go by it.
-pub const TABLES: [&str; 20] = [
+pub const TABLES: [&str; 21] = [
     "projects",
     "api_keys",
     "audit_log",
@@ -76,6 +78,7 @@ pub const TABLES: [&str; 20] = [
     "datasets",
     "jobs",
     "artifacts",
+    "descents",
     "job_events",
     "webhooks",
     "deliveries",

@@ -96,6 +96,11 @@ impl Project {
     /// With all its rows and blobs. Its running jobs stop when they next report.
     pub async fn delete(&self) -> Result<()> {
         ensure!(!self.is_default(), InUse, "the default project holds the admin key, and cannot be deleted");
+        // Workers lock a job and then its project, so they must have let go of its jobs first.
+        let sql = "WITH keys AS (UPDATE api_keys SET revoked_at = now() WHERE project_id = $1)
+                   UPDATE jobs SET status = 'cancelled', phase = 'cancelled', finished_at = now()
+                   WHERE project_id = $1 AND status IN ('queued', 'running')";
+        sqlx::query(sql).bind(self.id).execute(&self.pool).await?;
         let mut transaction = self.pool.begin().await?;
         // Until the commit, no row of it can be added.
         sqlx::query("SELECT FROM projects WHERE project_id = $1 FOR UPDATE")

@@ -30,6 +30,17 @@ pub struct Claimed {
     pub fresh: bool,
 }
 
+/// What a worker can take.
+pub struct Offer {
+    pub worker: Uuid,
+    /// Each with whether its slots are full.
+    pub lanes: Vec<(Lane, bool)>,
+    /// As in the worker's row.
+    pub holds: Vec<String>,
+    /// Whether it is a command's own, and takes only that command's jobs.
+    pub private: bool,
+}
+
 pub struct Claim {
     pub attempt: Attempt,
     pub job: Claimed,
@@ -39,18 +50,23 @@ pub struct Claim {
 /// waited longest. Within a project the oldest job goes first, but one whose model this worker holds gains
 /// 30 s. For 2 s a job is left to another worker that holds its model and has room.
 ///
+/// A worker that is full takes one job more, of a project that has none running in the lane. So however
+/// long one project's jobs are, another's starts within seconds.
+///
 /// Two jobs on their last chance never share a worker, so that one which kills workers fails alone.
 const CLAIM: &str = "
     WITH waiting AS (
-        SELECT job.id, job.wants = ANY($3) IS TRUE AS held, served_at,
+        SELECT job.id, crowded, job.wants = ANY($3) IS TRUE AS held, served_at,
             (SELECT count(*) FROM jobs WHERE status = 'running' AND (project_id, lane) = (p.project_id, l.lane)) AS busy
-        FROM projects p, unnest($2::text[]) l (lane), LATERAL (
+        FROM projects p, unnest($2::text[], $5::boolean[]) l (lane, crowded), LATERAL (
             SELECT id, wants FROM jobs WHERE status = 'queued' AND (project_id, lane) = (p.project_id, l.lane)
-                AND not_before <= now() ORDER BY id LIMIT 64
+                AND not_before <= now() AND (owner = $1 OR NOT $6) ORDER BY id LIMIT 64
         ) job
     ), next AS (
         SELECT id FROM jobs j JOIN waiting USING (id)
         WHERE status = 'queued'
+            AND (NOT crowded OR (busy = 0 AND created_at < now() - interval '2 s'))
+            AND ($6 OR NOT EXISTS (SELECT FROM workers WHERE id = owner))
             AND (crashes < $4 - 1 OR NOT EXISTS (SELECT FROM jobs WHERE status = 'running' AND worker = $1 AND crashes >= $4 - 1))
             AND (held OR created_at < now() - interval '2 s' OR NOT EXISTS (
                 SELECT FROM workers w WHERE w.id <> $1 AND j.wants = ANY(holds) AND seen_at > now() - interval '5 s'
@@ -68,10 +84,12 @@ const CLAIM: &str = "
     SELECT claimed.*, name AS project_name, model_roots FROM claimed JOIN projects USING (project_id)";
 
 impl Store {
-    /// Starts an attempt at the next job in one of these lanes. `holds` is as in the worker's row.
-    pub async fn claim(&self, worker: Uuid, lanes: &[Lane], holds: &[String]) -> Result<Option<Claim>> {
-        let lanes: Vec<_> = lanes.iter().map(Lane::to_string).collect();
-        let query = sqlx::query_as(CLAIM).bind(worker).bind(lanes).bind(holds).bind(MAX_CRASHES);
+    /// Starts an attempt at the next job that a worker has room for.
+    pub async fn claim(&self, Offer { worker, lanes, holds, private }: &Offer) -> Result<Option<Claim>> {
+        let (lanes, crowded): (Vec<_>, Vec<_>) =
+            lanes.iter().map(|(lane, crowded)| (lane.to_string(), *crowded)).unzip();
+        let query =
+            sqlx::query_as(CLAIM).bind(worker).bind(lanes).bind(holds).bind(MAX_CRASHES).bind(crowded).bind(private);
         let Some(job): Option<Claimed> = query.fetch_optional(&self.pool).await? else { return Ok(None) };
         Ok(Some(Claim {
             attempt: Attempt { project: self.project(job.project.clone()), job: job.id, number: job.attempts },

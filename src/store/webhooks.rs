@@ -120,7 +120,7 @@ impl Store {
                        SELECT id FROM deliveries JOIN (
                            SELECT id, row_number() OVER (PARTITION BY project_id ORDER BY next_attempt_at) AS turn
                            FROM deliveries WHERE next_attempt_at <= now()
-                       ) waiting USING (id) WHERE next_attempt_at <= now() ORDER BY turn LIMIT $1 FOR UPDATE OF deliveries SKIP LOCKED
+                       ) waiting USING (id) WHERE next_attempt_at <= now() ORDER BY turn, random() LIMIT $1 FOR UPDATE OF deliveries SKIP LOCKED
                    )
                    UPDATE deliveries d SET attempts = attempts + 1, next_attempt_at = now() + $2 FROM due, webhooks w
                    WHERE d.id = due.id AND w.id = d.webhook_id RETURNING d.id, payload::text, attempts, url, secret";

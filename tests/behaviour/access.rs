@@ -60,6 +60,7 @@ async fn every_route_refuses_no_key_too_small_a_scope_and_another_projects_key()
             let with_id = |id: &str| {
                 let parts = pattern.split('/').map(|part| match part {
                     "{name}" => "subspaces.safetensors",
+                    "{file}" => "selectivity.svg",
                     part if part.starts_with('{') => id,
                     part => part,
                 });

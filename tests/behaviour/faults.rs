@@ -32,16 +32,20 @@ async fn a_running_job_and_its_waiting_caller_outlast_a_crash_of_postgres() {
 }
 
 #[tokio::test]
-async fn processes_that_start_together_migrate_in_turn() {
+async fn processes_that_start_together_migrate_in_turn_and_one_with_another_storage_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let cluster = Cluster::start(&folder.path().join("postgres"), None).await.unwrap();
     let start = async |_| {
         let store =
             Store::connect(cluster.connect_options(), Blobs::open(None, folder.path(), 0).unwrap()).await.unwrap();
         store.migrate().await.unwrap();
-        store.default_project().await.unwrap().id
+        let project = store.default_project().await.unwrap();
+        project.check_storage().await.map(|()| project.id).unwrap()
     };
     let projects = futures::future::join_all((0..6).map(start)).await;
     assert!(projects.iter().all(|project| *project == projects[0]));
+    let elsewhere = Blobs::open(None, &folder.path().join("elsewhere"), 0).unwrap();
+    let astray = Store::connect(cluster.connect_options(), elsewhere).await.unwrap().default_project().await.unwrap();
+    assert!(astray.check_storage().await.unwrap_err().detail.contains("same storage_url"));
     cluster.stop().await;
 }

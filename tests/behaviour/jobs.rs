@@ -5,7 +5,7 @@ use std::time::Duration;
 use forebear::{
     domain::Lane,
     settings::Role,
-    store::{Attempt, Ending},
+    store::{Attempt, Ending, Offer},
 };
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -118,7 +118,17 @@ async fn a_superseded_worker_cannot_write_and_the_third_crash_fails_the_job() {
     // Three workers take the job and are never heard from again.
     let (store, mut attempts) = (&service.server.store, Vec::new());
     for _ in 0..3 {
-        let attempt = store.claim(Uuid::new_v4(), &[Lane::Quick], &[]).await.unwrap().unwrap().attempt;
+        let attempt = store
+            .claim(&Offer {
+                worker: Uuid::new_v4(),
+                lanes: vec![(Lane::Quick, false)],
+                holds: Vec::new(),
+                private: false,
+            })
+            .await
+            .unwrap()
+            .unwrap()
+            .attempt;
         assert!(attempt.report("working", 0.5).await.unwrap());
         assert_eq!(store.recover_jobs(Duration::from_secs(15)).await.unwrap(), 0);
         for late in &attempts {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use forebear::{
     domain::Lane,
-    store::{Claim, Ending, WorkerStatus, tag},
+    store::{Claim, Ending, Offer, WorkerStatus, tag},
 };
 use reqwest::Method;
 use serde_json::json;
@@ -18,7 +18,12 @@ async fn submit(service: &Service, key: &str, model: &str) -> Uuid {
 }
 
 async fn claim(service: &Service, worker: Uuid, holds: &[String]) -> Option<Claim> {
-    service.server.store.claim(worker, &[Lane::Research], holds).await.unwrap()
+    service
+        .server
+        .store
+        .claim(&Offer { worker, lanes: vec![(Lane::Research, false)], holds: holds.into(), private: false })
+        .await
+        .unwrap()
 }
 
 #[tokio::test]
@@ -79,4 +84,29 @@ async fn a_job_that_kills_its_workers_does_not_take_its_neighbour_down_with_it()
     service.finished(&poison.to_string()).await.assert_problem("worker_crashed", "3 workers");
     assert_eq!(service.finished(&innocent.to_string()).await.json["status"], "succeeded");
     service.stop().await;
+}
+
+#[tokio::test]
+async fn a_project_whose_long_jobs_fill_the_lane_does_not_keep_another_waiting() {
+    let service = Service::start().await;
+    let (request, mut sweeps) = (service.long_sweep(), Vec::new());
+    for _ in 0..3 {
+        sweeps.push(service.submit("/sweeps", request.clone()).await);
+    }
+    service.reaches(sweeps[1].id(), "patching").await;
+    let theirs = service.as_key(&service.key("calm", "write").await, Method::POST, "/discoveries");
+    Answer::of(theirs.json(&json!({"model": "file:llama", "groups": ["cats"]}))).await.result();
+    assert_eq!(service.get(&format!("/jobs/{}", sweeps[2].id())).await.json["status"], "queued");
+    service.server.stop().await;
+}
+
+#[tokio::test]
+async fn a_commands_own_worker_takes_nobody_elses_job() {
+    let service = Service::with(json!({"role": "api"})).await;
+    submit(&service, &service.server.key, "file:llama").await;
+    let offer =
+        |private| Offer { worker: Uuid::new_v4(), lanes: vec![(Lane::Research, false)], holds: Vec::new(), private };
+    assert!(service.server.store.claim(&offer(true)).await.unwrap().is_none());
+    assert!(service.server.store.claim(&offer(false)).await.unwrap().is_some());
+    service.server.stop().await;
 }

@@ -35,15 +35,6 @@ pub struct Claim {
     pub reason: String,
 }
 
-/// A card names its base by a Hub id, which a reference may have as its source or as its name.
-fn goes_by(name: &ModelName, id: &str) -> bool {
-    match name {
-        ModelName::Hub { repo, .. } => repo.to_string().eq_ignore_ascii_case(id),
-        ModelName::Registered(name) => name.to_string().eq_ignore_ascii_case(id),
-        _ => false,
-    }
-}
-
 impl Attribution {
     /// `requested` is `claimed_base`, with the reference that stands for it.
     pub fn check_claims(&mut self, requested: Option<(&ModelName, &ModelName)>) {
@@ -52,8 +43,8 @@ impl Attribution {
             let own = self
                 .candidates
                 .iter()
-                .find(|candidate| candidate.source.iter().chain([&candidate.model]).any(|name| goes_by(name, id)));
-            own.or_else(|| named(requested.filter(|(base, _)| goes_by(base, id))?.1))
+                .find(|candidate| candidate.source.iter().chain([&candidate.model]).any(|name| name.goes_by(id)));
+            own.or_else(|| named(requested.filter(|(base, _)| base.goes_by(id))?.1))
         };
         let declared = self.suspect.card.base_models.iter().map(|id| (id.clone(), Claimant::ModelCard, known_as(id)));
         let requested = requested.map(|(base, reference)| (base.to_string(), Claimant::Request, named(reference)));

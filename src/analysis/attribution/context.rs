@@ -14,7 +14,9 @@ use crate::{
 
 const WORDS: usize = 96;
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+/// All are null for a reference that could not be read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = Similarities)]
 pub struct Context {
     /// The correlation between the two embeddings' word-to-word cosines, which no rotation changes.
     /// Unrelated models reach 0.9. Null if too few words are shared.
@@ -22,7 +24,7 @@ pub struct Context {
     /// The cosine between the words' centred rows themselves. Null also if the widths differ.
     pub embedding_cosine: Option<f64>,
     /// Of the words that are among either tokenizer's 4,096 commonest, the share that are among both's.
-    pub tokenizer_similarity: f64,
+    pub tokenizer_similarity: Option<f64>,
 }
 
 /// The suspect's side.
@@ -52,7 +54,7 @@ impl<'a> Lexicon<'a> {
         let theirs = &theirs[..theirs.len().min(COMMON_WORDS)];
         let shared = theirs.iter().positions(|word| self.commonest.contains(word.as_str())).collect_vec();
         let tokenizer_similarity =
-            shared.len() as f64 / (theirs.len() + self.commonest.len() - shared.len()).max(1) as f64;
+            Some(shared.len() as f64 / (theirs.len() + self.commonest.len() - shared.len()).max(1) as f64);
         if shared.len() < WORDS / 3 {
             return Ok(Context { embedding_similarity: None, embedding_cosine: None, tokenizer_similarity });
         }

@@ -40,7 +40,7 @@ const FULL_COHORT: usize = 32;
 /// How the layer pairs were searched.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Search {
-    /// Each layer pair was first tried with this many of its 64 neurons, and counted in full if any
+    /// Layer pairs were first tried with this many of their 64 neurons, and counted in full if any
     /// agreed. Null if every pair was counted in full. The `graft`, `head` and `live` looks always screen with 8.
     pub screened_with: Option<usize>,
 }

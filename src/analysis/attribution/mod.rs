@@ -25,4 +25,5 @@ pub use fingerprint::{FINGERPRINT_VERSION, Fingerprint};
 pub use lineage::Relation;
 pub use live::{LIVE_PROMPTS, LIVE_VERSION, LiveResponses};
 pub use looks::{Inquiry, Search};
+pub use neuron_match::{ABOVE_CHANCE, DERIVED, SAMPLED_NEURONS};
 pub use verdict::{Attribution, Candidate, Suspect, Verdict};

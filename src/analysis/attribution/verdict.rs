@@ -63,7 +63,7 @@ pub struct Candidate {
     pub looks: Vec<LookCounts>,
     pub skipped_looks: Vec<SkippedLook>,
     #[serde(flatten)]
-    pub context: Option<Context>,
+    pub context: Context,
     /// Null at `quick`, and where `signature_error` says why.
     pub signature: Option<Signature>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,7 +87,7 @@ impl Candidate {
             neuron_match: None,
             looks: Vec::new(),
             skipped_looks: Vec::new(),
-            context: None,
+            context: Context::default(),
             signature: None,
             signature_error: None,
         }
@@ -102,7 +102,7 @@ impl Candidate {
     }
 
     fn shares_embeddings(&self) -> bool {
-        self.context.as_ref().is_some_and(Context::shares_embeddings)
+        self.context.shares_embeddings()
     }
 }
 
@@ -156,7 +156,7 @@ impl Inquiry<'_> {
                 candidate.false_match_rate = Some(calibration.rate(evidence.best_count()));
                 candidate.neuron_match = Some(evidence.neuron_match());
                 (candidate.looks, candidate.skipped_looks) = (evidence.looks(), evidence.skipped.clone());
-                candidate.context = Some(lexicon.compare(reference)?);
+                candidate.context = lexicon.compare(reference)?;
                 candidate.imported_from = Some(reference.model()).filter(|model| candidate.digest != Some(*model));
                 Ok::<_, Error>(())
             },

@@ -13,4 +13,5 @@ mod zone;
 
 pub use subspace::{Subspace, pca_basis};
 pub use sweep_grid::{Component, Donor, Grid};
+pub use sweep_summary::Average;
 pub use zone::{GroupZones, ZoneRule, ZoneSettings};

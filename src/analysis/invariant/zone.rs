@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::statistics::mean,
-    datasets::Group,
+    datasets::{Group, ProbeSet},
     domain::{Progress, Result, ensure},
     engine::{Site, States},
 };
@@ -59,8 +59,9 @@ impl ZoneSettings {
         Ok(Self { k, ridge, zone_size, zone_rule: zone_rule.unwrap_or_default() })
     }
 
-    /// Refuses groups too small for the rule, before any model is run.
-    pub fn check(&self, groups: &[&Group]) -> Result<()> {
+    /// The groups with these names, or all. One that is too small for the rule is refused before any model is run.
+    pub fn groups<'a>(&self, set: &'a ProbeSet, names: Option<&[String]>) -> Result<Vec<&'a Group>> {
+        let groups = set.select(names)?;
         for group in groups.iter().filter(|_| self.zone_rule == ZoneRule::Selectivity) {
             ensure!(
                 group.discovery.preserving.len().min(group.discovery.changing.len()) >= 3,
@@ -69,7 +70,7 @@ impl ZoneSettings {
                 group.name
             );
         }
-        Ok(())
+        Ok(groups)
     }
 }
 
