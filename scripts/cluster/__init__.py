@@ -1,0 +1,1 @@
+"""Forebear on many processes, with Postgres and S3, all on loopback: the parts of `soak.py`."""
