@@ -26,6 +26,8 @@ CREATE INDEX ON audit_log (at);
 CREATE TABLE blobs (
     key text PRIMARY KEY,
     project_id uuid NOT NULL,
+    -- Unknown for those stored before this table.
+    sha256 text,
     -- While no row names it yet: who is writing it.
     draft uuid,
     -- Null while a row names it. A draft's writer keeps putting it off.

@@ -49,7 +49,7 @@ pub async fn back_up(Arguments { file }: Arguments, settings: Settings) -> Resul
     ensure!(
         lost.is_empty(),
         MissingFile,
-        "the backup is written, but the storage lacks {} of the blobs, such as {}; check storage_url and the data folder",
+        "the backup is written, but the storage has lost or altered {} of the blobs, such as {}; check storage_url and the data folder",
         lost.len(),
         lost[0]
     );

@@ -91,7 +91,7 @@ impl Runner {
                 Ok(())
             }
         });
-        let session = Session::attempt(self.library.clone(), attempt.clone(), job.pins.0, job.inputs);
+        let session = Session::attempt(self.library.clone(), attempt.clone(), job.pins.0, job.inputs, stop.clone());
         let mut work =
             tokio::task::spawn_blocking(move || execute(job.kind, &job.request, job.fresh, &session, &progress));
         loop {
@@ -108,12 +108,19 @@ impl Runner {
     }
 }
 
-/// A finished result waits for as long as the database is away.
+/// A finished result waits for as long as the database is away. If it cannot be stored, the job fails with the cause.
 async fn save(attempt: &Attempt, ending: &Ending) -> Result<bool> {
+    let mut failure = None;
     loop {
-        match attempt.finish(ending).await {
-            Err(error) if error.code == Code::Unavailable => tokio::time::sleep(RECHECK).await,
-            Err(error) => return attempt.finish(&Ending::Failed(error.about("the result could not be stored"))).await,
+        match attempt.finish(failure.as_ref().unwrap_or(ending)).await {
+            Err(error) if error.code != Code::Unavailable && failure.is_none() => {
+                failure = Some(Ending::Failed(error.about("the result could not be stored")));
+            }
+            // If not even the failure fits the disk, the result may as well wait for room.
+            Err(error) if matches!(error.code, Code::Unavailable | Code::StorageFull) => {
+                failure = None;
+                tokio::time::sleep(RECHECK).await;
+            }
             recorded => return recorded,
         }
     }

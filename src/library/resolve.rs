@@ -256,7 +256,7 @@ impl Session {
                     let Some(file) = kept.iter().find(|file| file.entry.name == name) else {
                         fail!(MissingFile, "{name} was not kept; upload the model again")
                     };
-                    progress.named("fetching the upload").check()?;
+                    progress.check()?;
                     self.stored(async |project| project.blobs.local(&file.blob, Some(file.entry.sha256)).await)
                         .map(|local| self.keep_local(local))
                 })?;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -77,6 +78,8 @@ pub struct Session {
     /// `None` where there is no database: nothing is then remembered or registered.
     pub(super) project: Option<Project>,
     attempt: Option<Attempt>,
+    /// Ends any wait for the store.
+    stop: CancellationToken,
     seed: OnceLock<Seed>,
     notes: Mutex<Notes>,
 }
@@ -84,7 +87,14 @@ pub struct Session {
 impl Session {
     /// For a job on local files.
     pub fn standalone(library: Arc<Library>) -> Self {
-        Self { library, project: None, attempt: None, seed: OnceLock::new(), notes: Mutex::default() }
+        Self {
+            library,
+            project: None,
+            attempt: None,
+            stop: CancellationToken::new(),
+            seed: OnceLock::new(),
+            notes: Mutex::default(),
+        }
     }
 
     /// For checking a request before it becomes a job.
@@ -92,9 +102,15 @@ impl Session {
         Self { project: Some(project), ..Self::standalone(library) }
     }
 
-    pub fn attempt(library: Arc<Library>, attempt: Attempt, pins: Pins, holds: Vec<String>) -> Self {
+    pub fn attempt(
+        library: Arc<Library>,
+        attempt: Attempt,
+        pins: Pins,
+        holds: Vec<String>,
+        stop: CancellationToken,
+    ) -> Self {
         let session = Self::admission(library, attempt.project.clone());
-        Self { attempt: Some(attempt), notes: Mutex::new(Notes { pins, holds, ..Notes::default() }), ..session }
+        Self { attempt: Some(attempt), stop, notes: Mutex::new(Notes { pins, holds, ..Notes::default() }), ..session }
     }
 
     pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -116,7 +132,8 @@ impl Session {
                 "this needs the service's database; name models as hf:OWNER/NAME or file:PATH, or use `forebear serve`",
             )
         };
-        self.library.runtime.block_on(ask(self.project.as_ref().ok_or_else(needs_store)?))
+        let asking = self.stop.run_until_cancelled(ask(self.project.as_ref().ok_or_else(needs_store)?));
+        self.library.runtime.block_on(asking).unwrap_or_else(|| Err(Code::Cancelled.because("the job was cancelled")))
     }
 
     /// Reads or writes what the store keeps only to save work. With no store, nothing is there.

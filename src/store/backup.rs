@@ -15,7 +15,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use sqlx::{AssertSqlSafe, PgConnection};
@@ -78,7 +78,7 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Store {
-    /// Gives the keys of any blobs that the storage has lost, which the backup then lacks too.
+    /// Gives the keys of any blobs that the storage has lost or altered.
     pub fn back_up(&self, file: impl Write + Seek, runtime: &Handle) -> Result<Vec<String>> {
         runtime.block_on(async {
             let (mut archive, mut connection) = (tar::Builder::new(file), self.pool.acquire().await?.detach());
@@ -100,13 +100,16 @@ impl Store {
                 let hash = append(&mut archive, &name, connection.copy_out_raw(&sql).await?.err_into()).await?;
                 hashes.insert(name, hash);
             }
-            let sql = "SELECT key FROM blobs WHERE delete_at IS NULL ORDER BY key";
-            for key in sqlx::query_scalar::<_, String>(sql).fetch_all(&mut connection).await? {
-                let name = format!("blobs/{key}");
-                match self.blobs.read(&key).await {
-                    Err(error) if error.code == Code::MissingFile => lost.push(key),
-                    chunks => drop(hashes.insert(name.clone(), append(&mut archive, &name, chunks?.boxed()).await?)),
+            let sql = "SELECT key, sha256 FROM blobs WHERE delete_at IS NULL ORDER BY key";
+            for (key, known) in sqlx::query_as::<_, (String, Option<String>)>(sql).fetch_all(&mut connection).await? {
+                let (name, chunks) = (format!("blobs/{key}"), self.blobs.read(&key).await);
+                if chunks.as_ref().is_err_and(|error| error.code == Code::MissingFile) {
+                    lost.push(key);
+                    continue;
                 }
+                let hash = append(&mut archive, &name, chunks?).await?;
+                lost.extend(known.is_some_and(|known| known != hash.to_string()).then_some(key));
+                hashes.insert(name, hash);
             }
             append(&mut archive, HASHES, json(&hashes)).await?;
             archive.into_inner()?.flush()?;

@@ -10,8 +10,9 @@ use std::{
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use object_store::{
-    ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart,
+    ClientConfigKey, GetResult, ObjectStore, ObjectStoreExt, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    buffered::BufWriter,
     local::LocalFileSystem,
     path::Path as Key,
     prefix::PrefixStore,
@@ -20,7 +21,7 @@ use sha2::{Digest as _, Sha256};
 use tokio::{io::AsyncWriteExt, runtime::Handle};
 
 use super::{Cache, Local};
-use crate::domain::{Code, Digest, Error, Result, ensure, fail};
+use crate::domain::{Code, Digest, Error, Result, ensure};
 
 /// A stream holds at most this many parts of this size in memory. S3 takes 10,000 parts, so a file of 156 GiB.
 const PARTS_IN_FLIGHT: usize = 3;
@@ -38,9 +39,6 @@ pub struct Blobs {
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        if matches!(error, object_store::Error::NotFound { .. }) {
-            return Code::MissingFile.because("a stored file is gone from the server's storage; upload it again");
-        }
         let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
         let io = causes.find_map(|cause| cause.downcast_ref::<std::io::Error>());
         let full = io
@@ -52,6 +50,10 @@ impl From<object_store::Error> for Error {
             Code::Unavailable.because("the server's storage is not answering; try again shortly")
         })
     }
+}
+
+fn gone() -> Error {
+    Code::MissingFile.because("a stored file is gone from the server's storage; upload it again")
 }
 
 impl Blobs {
@@ -72,7 +74,7 @@ impl Blobs {
                 let retry =
                     RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(15), ..Default::default() };
                 let limit = |key, time: &str| (AmazonS3ConfigKey::Client(key), time.to_owned());
-                let limits = [limit(ClientConfigKey::Timeout, "1day"), limit(ClientConfigKey::ReadTimeout, "60s")];
+                let limits = [limit(ClientConfigKey::Timeout, "1day"), limit(ClientConfigKey::ReadTimeout, "30s")];
                 let builder = limits
                     .into_iter()
                     .fold(AmazonS3Builder::from_env(), |builder, (key, time)| builder.with_config(key, time));
@@ -96,11 +98,9 @@ impl Blobs {
     /// Streams `content` into a blob, and gives its size and hash. It blocks. Hashing is the slowest
     /// step, so it has a thread to itself.
     pub(super) fn put_stream(&self, key: &str, content: &mut dyn Read, runtime: &Handle) -> Result<(u64, Digest)> {
-        let _inside = runtime.enter();
-        let mut writer = WriteMultipart::new_with_chunk_size(
-            runtime.block_on(self.store.put_multipart(&Key::from(key)))?,
-            PART_BYTES,
-        );
+        // A file smaller than a part goes in one request, which can leave nothing behind.
+        let mut writer = BufWriter::with_capacity(self.store.clone(), Key::from(key), PART_BYTES)
+            .with_max_concurrency(PARTS_IN_FLIGHT);
         let (to_hash, pieces) = mpsc::sync_channel::<Bytes>(8);
         let hashing = std::thread::spawn(move || pieces.into_iter().fold(Sha256::new(), Sha256::chain_update));
         let mut copy = |to_hash: mpsc::SyncSender<Bytes>| -> Result<u64> {
@@ -113,21 +113,16 @@ impl Blobs {
                 }
                 let piece = Bytes::from(piece).slice(..count as usize);
                 to_hash.send(piece.clone()).map_err(Error::internal)?;
-                runtime.block_on(writer.wait_for_capacity(PARTS_IN_FLIGHT))?;
-                writer.put(piece);
+                runtime.block_on(writer.put(piece))?;
                 size += count;
             }
         };
         match copy(to_hash) {
-            // S3 refuses a multipart upload of no parts.
-            Ok(0) => runtime
-                .block_on(async {
-                    writer.abort().await.ok();
-                    self.put(key, Bytes::new()).await
-                })
-                .map(|()| (0, Digest::of(""))),
             Ok(size) => {
-                runtime.block_on(writer.finish())?;
+                let unwrap = |error: std::io::Error| {
+                    error.downcast::<object_store::Error>().map_or_else(Error::from, Error::from)
+                };
+                runtime.block_on(writer.shutdown()).map_err(unwrap)?;
                 Ok((size, hashing.join().map_err(|_| Error::internal("hashing failed"))?.into()))
             }
             Err(error) => {
@@ -137,38 +132,58 @@ impl Blobs {
         }
     }
 
+    /// Only a read that finds nothing means that the blob is lost.
+    async fn get(&self, key: &str) -> Result<GetResult> {
+        self.store
+            .get(&Key::from(key))
+            .await
+            .map_err(|error| if matches!(error, object_store::Error::NotFound { .. }) { gone() } else { error.into() })
+    }
+
     pub async fn read(&self, key: &str) -> Result<BoxStream<'static, Result<Bytes>>> {
-        Ok(self.store.get(&Key::from(key)).await?.into_stream().err_into().boxed())
+        Ok(self.get(key).await?.into_stream().err_into().boxed())
     }
 
     /// A blob as a file on this machine. What comes from S3 is checked against its hash, if one is known.
     pub async fn local(&self, key: &str, sha256: Option<Digest>) -> Result<Local> {
         if let Some(folder) = &self.folder {
             let path = folder.path_to_filesystem(&Key::from(key))?;
-            ensure!(path.is_file(), MissingFile, "a stored file is gone from the server's storage; upload it again");
-            return Ok(Local::in_place(path));
+            return if path.is_file() { Ok(Local::in_place(path)) } else { Err(gone()) };
         }
         let local = self.cache.hold(key)?;
         let filling = local.filling().await;
         if !local.path.is_file() {
-            let found = self.store.get(&Key::from(key)).await?;
-            let (cache, size) = (self.cache.clone(), found.meta.size);
-            tokio::task::spawn_blocking(move || cache.make_room(size)).await.map_err(Error::internal)?;
-            let (partial, mut hasher) = (self.cache.partial()?, Sha256::new());
-            let (mut file, mut chunks) = (tokio::fs::File::from_std(partial.reopen()?), found.into_stream());
-            while let Some(chunk) = chunks.try_next().await? {
-                hasher.update(&chunk);
-                file.write_all(&chunk).await?;
+            match self.download(key, sha256, &local.path, 0).await {
+                // The disk may be smaller than the cache's limit.
+                Err(error) if error.code == Code::StorageFull => {
+                    self.download(key, sha256, &local.path, u64::MAX / 4).await?
+                }
+                outcome => outcome?,
             }
-            file.flush().await?;
-            file.sync_data().await?;
-            if sha256.is_some_and(|known| known != hasher.into()) {
-                fail!(BadCheckpoint, "a stored file is no longer what was uploaded; upload it again");
-            }
-            partial.persist(&local.path).map_err(|error| error.error)?;
         }
         drop(filling);
         Ok(local)
+    }
+
+    /// It first evicts to make room for the blob, and for `spare` bytes more.
+    async fn download(&self, key: &str, sha256: Option<Digest>, to: &Path, spare: u64) -> Result<()> {
+        let found = self.get(key).await?;
+        let (cache, size) = (self.cache.clone(), found.meta.size);
+        tokio::task::spawn_blocking(move || cache.make_room(size + spare)).await.map_err(Error::internal)?;
+        let (partial, mut hasher) = (self.cache.partial()?, Sha256::new());
+        let (mut file, mut chunks) = (tokio::fs::File::from_std(partial.reopen()?), found.into_stream());
+        while let Some(chunk) = chunks.try_next().await? {
+            hasher.update(&chunk);
+            file.write_all(&chunk).await?;
+        }
+        file.flush().await?;
+        file.sync_data().await?;
+        ensure!(
+            sha256.is_none_or(|known| known == hasher.into()),
+            BadCheckpoint,
+            "a stored file is no longer what was uploaded; upload it again"
+        );
+        partial.persist(to).map(drop).map_err(|error| error.error.into())
     }
 
     /// Stored files as files on this machine, by name. They stay for as long as the second list is kept.

@@ -54,25 +54,28 @@ impl Project {
         Ok(())
     }
 
-    /// The newest that is stored, as its version and its blob.
-    async fn newest_fingerprint(&self, digest: Digest) -> Result<Option<(i32, String)>> {
-        let sql = "SELECT version, blob FROM fingerprints WHERE (project_id, digest) = ($1, $2) ORDER BY version DESC LIMIT 1";
+    /// The newest that is stored, as its version, its blob and that blob's hash.
+    async fn newest_fingerprint(&self, digest: Digest) -> Result<Option<(i32, String, Option<String>)>> {
+        let sql = "SELECT version, blob, (SELECT sha256 FROM blobs WHERE key = blob) FROM fingerprints
+                   WHERE (project_id, digest) = ($1, $2) ORDER BY version DESC LIMIT 1";
         Ok(sqlx::query_as(sql).bind(self.id).bind(digest.to_string()).fetch_optional(&self.pool).await?)
     }
 
-    /// The newest that is stored, as a file on this machine, unless it has been lost.
+    /// The newest that is stored, as a file on this machine, unless it has been lost or altered.
     pub async fn fingerprint(&self, digest: Digest) -> Result<Option<Local>> {
-        let Some((_, key)) = self.newest_fingerprint(digest).await? else { return Ok(None) };
-        match self.blobs.local(&key, None).await {
-            Err(error) if error.code == Code::MissingFile => Ok(None),
+        let Some((_, key, sha256)) = self.newest_fingerprint(digest).await? else { return Ok(None) };
+        match self.blobs.local(&key, sha256.map(parsed).transpose()?).await {
+            Err(error) if matches!(error.code, Code::MissingFile | Code::BadCheckpoint) => Ok(None),
             found => found.map(Some),
         }
     }
 
     pub async fn keep_fingerprint(&self, digest: Digest, version: u32, file: Bytes) -> Result<()> {
-        if let Some((_, key)) = self.newest_fingerprint(digest).await?.filter(|(stored, _)| *stored == version as i32) {
+        if let Some((_, key, _)) =
+            self.newest_fingerprint(digest).await?.filter(|(stored, ..)| *stored == version as i32)
+        {
             // Jobs may be reading it, so it is written again only if it was lost.
-            return if self.fingerprint(digest).await?.is_none() { self.blobs.put(&key, file).await } else { Ok(()) };
+            return if self.fingerprint(digest).await?.is_none() { self.put_blob(&key, file).await } else { Ok(()) };
         }
         let draft = self.draft(&tokio::runtime::Handle::current());
         let keep = async {

@@ -39,6 +39,24 @@ impl Project {
         Draft { project: self.clone(), id, _renewing: AbortOnDropHandle::new(renewing) }
     }
 
+    async fn note_hash(&self, key: &str, sha256: Digest) -> Result<()> {
+        sqlx::query("UPDATE blobs SET sha256 = $2 WHERE key = $1")
+            .bind(key)
+            .bind(sha256.to_string())
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    /// Writes a blob that has a row.
+    pub(super) async fn put_blob(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let hashed = bytes.clone();
+        let (sha256, written) =
+            tokio::join!(tokio::task::spawn_blocking(|| Digest::of(hashed)), self.blobs.put(key, bytes));
+        written?;
+        self.note_hash(key, sha256.map_err(Error::internal)?).await
+    }
+
     /// Refuses a storage that is not the one which the database's other processes use. There, every upload
     /// would seem lost. The first process leaves a mark for the others to find.
     pub async fn check_storage(&self) -> Result<()> {
@@ -84,13 +102,14 @@ impl Draft {
     /// Gives the new blob's key.
     pub(super) async fn put(&self, bytes: Bytes) -> Result<String> {
         let key = self.new_key().await?;
-        self.project.blobs.put(&key, bytes).await.map(|()| key)
+        self.project.put_blob(&key, bytes).await.map(|()| key)
     }
 
     /// Gives the new blob's key, size and hash. It blocks.
     pub fn put_stream(&self, content: &mut dyn Read, runtime: &Handle) -> Result<(String, u64, Digest)> {
         let key = runtime.block_on(self.new_key())?;
-        self.project.blobs.put_stream(&key, content, runtime).map(|(size, sha256)| (key, size, sha256))
+        let (size, sha256) = self.project.blobs.put_stream(&key, content, runtime)?;
+        runtime.block_on(self.project.note_hash(&key, sha256)).map(|()| (key, size, sha256))
     }
 
     /// In the transaction that makes the row which names them.

@@ -61,7 +61,7 @@ async fn a_backup_of_a_running_service_restores_to_the_same_results_and_a_damage
     service.stop().await;
 }
 
-/// A later version may add fields, and items to the audit log.
+/// A later version may add fields.
 fn holds(ours: &Value, stored: &Value) -> bool {
     match stored {
         Value::Object(fields) => fields.iter().all(|(name, field)| holds(&ours[name], field)),

@@ -118,12 +118,3 @@ proptest! {
         }
     }
 }
-
-#[tokio::test]
-async fn a_form_that_arrives_in_one_piece_is_read() {
-    let service = Service::start().await;
-    let form = "--x\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a.txt\"\r\n\r\nOne text.\r\n--x--\r\n";
-    let request = service.post("/corpora").header("content-type", "multipart/form-data; boundary=x").body(form);
-    assert_eq!(Answer::of(request).await.status, 201);
-    service.stop().await;
-}

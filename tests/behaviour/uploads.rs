@@ -137,3 +137,12 @@ async fn deleting_a_model_and_clearing_up_after_a_crash_spare_other_uploads() {
     assert_eq!(service.run("/attributions", request).await.result()["relation"], "identical");
     service.stop().await;
 }
+
+#[tokio::test]
+async fn a_form_that_arrives_in_one_piece_is_read() {
+    let service = Service::start().await;
+    let form = "--x\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a.txt\"\r\n\r\nOne text.\r\n--x--\r\n";
+    let request = service.post("/corpora").header("content-type", "multipart/form-data; boundary=x").body(form);
+    assert_eq!(Answer::of(request).await.status, 201);
+    service.stop().await;
+}
