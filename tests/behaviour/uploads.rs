@@ -127,7 +127,7 @@ async fn deleting_a_model_and_clearing_up_after_a_crash_spare_other_uploads() {
     service.register("parent", &Llama::new(1)).await;
     let job = Answer::of(service.post("/attributions?depth=quick").body(tar(&service.path("parent"), "."))).await;
     assert_eq!(service.delete("/models/parent").await.status, 204);
-    service.sql("INSERT INTO blobs SELECT 'cut-short', project_id, gen_random_uuid(), now() + interval '1 hour' FROM projects").await;
+    service.sql("INSERT INTO blobs (key, project_id, draft, delete_at) SELECT 'cut-short', project_id, gen_random_uuid(), now() + interval '1 hour' FROM projects").await;
     let cut_short = service.folder.path().join("data/blobs/cut-short#1");
     std::fs::write(&cut_short, "half").unwrap();
 
