@@ -59,10 +59,10 @@ def large_sweep(setup: Setup) -> Iterator[Row]:
 
 
 def head_heavy_sweep(setup: Setup) -> Iterator[Row]:
-    row = sweep_of(setup, setup.head_heavy, FEW_GROUPS)
+    row = sweep_of(setup, setup.head_heavy, GROUPS)
     yield row
     assert row.cold
-    flops, rate = floor.sweep_flops(*load(setup.head_heavy), GROUPS, FEW_GROUPS), floor.flops_a_second()
+    flops, rate = floor.sweep_flops(*load(setup.head_heavy), GROUPS, GROUPS), floor.flops_a_second()
     note = f"{row.cold.seconds * rate / flops:.2f} times the floor: {flops / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s"
     yield row.beside("The arithmetic floor", Run(flops / rate), note)
 

@@ -1,7 +1,6 @@
 //! Finds, among many vectors of unit length, the one most nearly parallel to another.
 
 use candle_core::Tensor;
-use itertools::Itertools;
 
 use super::Compute;
 use crate::domain::{
@@ -11,8 +10,8 @@ use crate::domain::{
 
 /// Vectors whose dot products with all the rows are held at once.
 const BLOCK: usize = 256;
-/// A search by signs compares this many coordinates,
-const SIGN_WORDS: usize = 4;
+/// A search by signs compares this many bytes of them,
+const SIGN_BYTES: usize = 32;
 /// and then takes the exact dot product with the best of every so many rows.
 const ROWS_A_CANDIDATE: usize = 256;
 
@@ -69,27 +68,37 @@ impl<'a> Bank<'a> {
         (row, simd::dot(self.rows.row(row), vector).abs())
     }
 
-    /// The same at a sixth of the cost on a CPU, by how many coordinates agree in sign. It finds a
+    /// The same at a fraction of the cost on a CPU, by how many coordinates agree in sign. It finds a
     /// row that stands out, and may miss one that is only the best of many poor ones.
     pub fn likely_nearest(&self, vectors: &Rows) -> Result<Vec<Nearest>> {
         if self.on_device.is_some() || self.rows.count() == 0 {
             return self.nearest(vectors);
         }
-        let (all, bits) = (self.rows.iter().map(signs).collect_vec(), self.rows.width().min(64 * SIGN_WORDS) as u32);
+        // A byte of many rows lies together, so that one instruction counts the bits of 32 rows.
+        let mut blocks = vec![[[0; ROWS_A_CANDIDATE]; SIGN_BYTES]; self.rows.count().div_ceil(ROWS_A_CANDIDATE)];
+        for (row, vector) in self.rows.iter().enumerate() {
+            let planes = blocks[row / ROWS_A_CANDIDATE].iter_mut().zip(signs(vector));
+            planes.for_each(|(plane, byte)| plane[row % ROWS_A_CANDIDATE] = byte);
+        }
+        let half = (self.rows.width().min(8 * SIGN_BYTES) / 2) as u8;
         let mut best = Vec::with_capacity(vectors.count());
         vectorized(
             #[inline(always)]
             || {
                 for vector in vectors.iter() {
                     let (own, mut nearest) = (signs(vector), (0, -1.0));
-                    for (part, rows) in all.chunks(ROWS_A_CANDIDATE).enumerate() {
-                        let mut leader = 0;
-                        for (row, theirs) in rows.iter().enumerate() {
-                            let differing: u32 =
-                                (0..SIGN_WORDS).map(|word| (own[word] ^ theirs[word]).count_ones()).sum();
-                            leader = leader.max((2 * differing).abs_diff(bits) << 16 | row as u32);
+                    for (first, planes) in (0..).step_by(ROWS_A_CANDIDATE).zip(&blocks) {
+                        let (mut differing, mut leader) = ([0u8; ROWS_A_CANDIDATE], 0);
+                        for (ours, plane) in own.iter().zip(planes) {
+                            for row in 0..ROWS_A_CANDIDATE {
+                                differing[row] = differing[row].saturating_add((ours ^ plane[row]).count_ones() as u8);
+                            }
                         }
-                        let candidate = self.exactly(part * ROWS_A_CANDIDATE + (leader & 0xffff) as usize, vector);
+                        let real = &differing[..ROWS_A_CANDIDATE.min(self.rows.count() - first)];
+                        for (row, count) in real.iter().enumerate() {
+                            leader = leader.max(u16::from(count.abs_diff(half)) << 8 | row as u16);
+                        }
+                        let candidate = self.exactly(first + usize::from(leader & 0xff), vector);
                         nearest = if candidate.1 > nearest.1 { candidate } else { nearest };
                     }
                     best.push(nearest);
@@ -101,16 +110,17 @@ impl<'a> Bank<'a> {
 }
 
 #[inline(always)]
-fn signs(vector: &[f32]) -> [u64; SIGN_WORDS] {
-    let mut words = [0; SIGN_WORDS];
-    for (word, values) in words.iter_mut().zip(vector.chunks(64)) {
-        *word = values.iter().enumerate().fold(0, |bits, (bit, x)| bits | u64::from(x.to_bits() >> 31) << bit);
+fn signs(vector: &[f32]) -> [u8; SIGN_BYTES] {
+    let mut bytes = [0; SIGN_BYTES];
+    for (byte, values) in bytes.iter_mut().zip(vector.chunks(8)) {
+        *byte = values.iter().enumerate().fold(0, |bits, (bit, x)| bits | u8::from(x.is_sign_negative()) << bit);
     }
-    words
+    bytes
 }
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
     use rand::{RngExt, SeedableRng};
 
     use super::*;

@@ -30,6 +30,7 @@ const MOST_PIECES: usize = 32;
 /// How many of the suspect's neurons a promising partner's output must stand out from.
 const RIVALS: usize = 128;
 
+const FIRST_RIVALS: usize = 24;
 /// A screen of more neurons than this finds their nearest by input from signs, which is enough for a real partner.
 const LARGE_SCREEN: usize = 2048;
 
@@ -38,7 +39,8 @@ pub struct SuspectLayer<'a> {
     responses: &'a Responses,
     inputs: Bank<'a>,
     outputs: Bank<'a>,
-    rivals: Rows,
+    /// A few, which most chance partners lose to, and then the rest.
+    rivals: [Rows; 2],
     /// How many dimensions its responses can fill.
     rank: usize,
 }
@@ -46,19 +48,30 @@ pub struct SuspectLayer<'a> {
 impl<'a> SuspectLayer<'a> {
     pub fn new(responses: &'a Responses, width: usize, compute: &'a Compute) -> Result<Self> {
         let rivals = responses.output.select((0..responses.count()).step_by(responses.count().div_ceil(RIVALS).max(1)));
+        let few = rivals.count().min(FIRST_RIVALS);
         let (inputs, outputs) = (Bank::new(&responses.input, compute)?, Bank::new(&responses.output, compute)?);
-        Ok(Self { rank: width.min(rivals.width()), rivals, responses, inputs, outputs })
+        Ok(Self {
+            rank: width.min(rivals.width()),
+            rivals: [0..few, few..rivals.count()].map(|rows| rivals.select(rows)),
+            responses,
+            inputs,
+            outputs,
+        })
     }
 
     /// The sampled neurons whose nearest by output is their nearest by input, or a copy of it. The search
     /// by output is made only where that one's output beats a few rivals, which halves the cost.
     fn agreeing(&self, sampled: &Responses, nearest: &[Nearest]) -> Result<Vec<usize>> {
-        let (layer, rivals) = (self.responses, Bank::on_host(&self.rivals).nearest(&sampled.output)?);
-        // The slack is for a rival that is a copy of the partner.
-        let stands_out = |&row: &usize| {
-            simd::dot(sampled.output.row(row), layer.output.row(nearest[row].0)).abs() >= 0.9 * rivals[row].1
-        };
-        let promising = (0..nearest.len()).filter(stands_out).collect_vec();
+        let (layer, mut promising) = (self.responses, (0..nearest.len()).collect_vec());
+        for rivals in self.rivals.iter().filter(|rivals| rivals.count() > 0) {
+            let fewer = (promising.len() < sampled.count()).then(|| sampled.output.select(promising.iter().copied()));
+            let best = Bank::on_host(rivals).nearest(fewer.as_ref().unwrap_or(&sampled.output))?;
+            // The slack is for a rival that is a copy of the partner.
+            let stands_out = |(row, (_, rival)): &(usize, Nearest)| {
+                simd::dot(sampled.output.row(*row), layer.output.row(nearest[*row].0)).abs() >= 0.9 * rival
+            };
+            promising = promising.into_iter().zip(best).filter(stands_out).map(|(row, _)| row).collect();
+        }
         let by_output = self.outputs.nearest(&sampled.output.select(promising.iter().copied()))?;
         let agrees = |(row, (other, _)): &(usize, Nearest)| {
             *other == nearest[*row].0 || layer.is_copy(nearest[*row].0, layer, *other)
