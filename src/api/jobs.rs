@@ -10,8 +10,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{
-    IntoParams, PartialSchema, ToSchema,
-    openapi::{ObjectBuilder, RefOr, Schema, schema::AnyOfBuilder},
+    IntoParams, ToSchema,
+    openapi::{ObjectBuilder, OpenApi, RefOr, Schema, schema::AnyOfBuilder},
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 use uuid::Uuid;
@@ -57,26 +57,18 @@ enum JobResult {
     Sweep(Reported<Sweep>),
     Projection(Reported<Projection>),
     Spectral(Reported<SpectralReport>),
-    Comparison {
-        #[serde(flatten)]
-        result: Reported<Comparison>,
-        #[serde(flatten)]
-        any: AnyAnalysis,
-    },
+    Comparison(Reported<Comparison>),
 }
 
 /// A comparison requires none of its analyses in particular, and without this any result would pass for one.
-#[derive(Serialize)]
-struct AnyAnalysis;
-
-impl PartialSchema for AnyAnalysis {
-    fn schema() -> RefOr<Schema> {
+pub fn tell_comparisons_apart(document: &mut OpenApi) {
+    if let Some(RefOr::T(Schema::AllOf(comparison))) =
+        document.components.get_or_insert_default().schemas.get_mut("Reported_Comparison")
+    {
         let each = ["geometry", "spectral", "pos_probing", "transport"].map(|name| ObjectBuilder::new().required(name));
-        each.into_iter().fold(AnyOfBuilder::new(), AnyOfBuilder::item).into()
+        comparison.items.push(each.into_iter().fold(AnyOfBuilder::new(), AnyOfBuilder::item).into());
     }
 }
-
-impl ToSchema for AnyAnalysis {}
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Job {

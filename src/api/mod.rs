@@ -118,6 +118,7 @@ fn routes() -> (Router<App>, utoipa::openapi::OpenApi) {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("key", bearer);
     problem::describe_errors(&mut document);
+    jobs::tell_comparisons_apart(&mut document);
     auth::describe_scopes(&mut document);
     (router, document)
 }

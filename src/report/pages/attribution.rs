@@ -31,7 +31,7 @@ fn meaning(relation: Relation) -> &'static str {
         Relation::Merged => "Its weights are a mixture of theirs, or its layers were taken from several of them.",
         Relation::SharedEmbeddings => "Only its table of words looks borrowed, which does not make it a descendant.",
         Relation::Unrelated => {
-            "None of their neurons was found in it. That says nothing of other models, or of what it may have learned from their output."
+            "No more of their neurons were found in it than chance gives. That says nothing of other models, or of what it may have learned from their output."
         }
     }
 }
@@ -159,7 +159,7 @@ fn strength(result: &Attribution, shown: &impl Fn(&ModelName) -> String) -> Opti
     let best = result.candidates.iter().map(Candidate::best_count).max()?;
     let found = match result.verdict {
         Verdict::NoMatch => format!(
-            "Of {SAMPLED_NEURONS} neurons drawn from any layer of {}, at most {best} had a match in the suspect.",
+            "Of {SAMPLED_NEURONS} neurons drawn from each layer of {}, the most that the search found in the suspect was {best}.",
             several(result.candidates.len(), "reference")
         ),
         _ => format!(
